@@ -1,0 +1,18 @@
+//! The extension module `pyburnonnx._runner`. It does not depend on Burn.
+
+mod cargo;
+mod child;
+mod format;
+mod program;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _runner {
+    #[pymodule_export]
+    use crate::{
+        cargo::{Lock, build},
+        format::format_rust,
+        program::Program,
+    };
+}

@@ -1,0 +1,73 @@
+"""Tensors made from sizes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pyburnonnx.algebra.homes import call, fold, on_host, static
+from pyburnonnx.algebra.movement import along, concat, crop, expand, take
+from pyburnonnx.algebra.pointwise import as_value, cast, clip, remainder, where
+from pyburnonnx.ir import sizes
+from pyburnonnx.ir.dtypes import I64, DType
+from pyburnonnx.ir.scalars import Dim
+from pyburnonnx.ir.values import Constant, Operand, Value
+
+Pads = Sequence[tuple[Dim, Dim]]  # before and after, for each axis
+
+
+def full(shape: Sequence[Dim], value: Operand, dtype: DType) -> Value:
+    return expand(as_value(value, dtype), shape)
+
+
+def arange(length: Dim, dtype: DType = I64, start: Dim = 0) -> Value:
+    if static(length, start):
+        folded = fold(("arange", length, start), lambda: np.arange(length) + start, shape=[length], dtype=I64)  # type: ignore[call-overload]
+        if folded is not None:
+            return cast(folded, dtype)
+    numbers = call("{Tensor}::arange({:i64}..{:i64}, {options})", start, start + length, shape=[length], dtype=I64)
+    return cast(numbers, dtype)
+
+
+def positions(x: Value, axis: int, dtype: DType = I64) -> Value:
+    """Each element's position on one axis, shaped to broadcast with `x`."""
+    return along(arange(x.shape[axis], dtype), x.axis(axis), x.rank)
+
+
+def pad(x: Value, pads: Pads, value: Operand = 0, mode: str = "constant") -> Value:
+    """`x` with its last axes padded. A negative amount crops."""
+    first = x.rank - len(pads)
+    for axis, (before, after) in enumerate(pads, first):
+        x = crop(x, axis, sizes.maximum(-before, 0), x.shape[axis] - sizes.maximum(-after, 0))
+    pads = [(sizes.maximum(before, 0), sizes.maximum(after, 0)) for before, after in pads]
+    fill = as_value(value, x.dtype)
+    if mode == "constant" and _burn_can_pad(x, fill) and any(pair != (0, 0) for pair in pads):
+        shape = [*x.shape[:first], *(dim + before + after for dim, (before, after) in zip(x.shape[first:], pads))]
+        while pads[0] == (0, 0):
+            pads = pads[1:]
+        return call("{}.pad({}, PadMode::Constant({}))", x, pads, np.float32(fill.array), shape=shape)  # type: ignore[attr-defined]
+    for axis, (before, after) in enumerate(pads, first):
+        if (before, after) == (0, 0):
+            continue
+        if mode == "constant":
+            x = concat([expand(fill, x.shape_with(axis, before)), x, expand(fill, x.shape_with(axis, after))], axis)
+        else:
+            size = x.shape[axis]
+            x = take(x, axis, fold_back(arange(size + before + after, start=-before), size, mode))
+    return x
+
+
+def _burn_can_pad(x: Value, fill: Value) -> bool:
+    """Burn passes the value through f32."""
+    numeric = x.dtype.is_float or x.dtype.is_int
+    return numeric and not isinstance(x, Constant) and isinstance(fill, Constant) and float(np.float32(fill.array)) == fill.array.item()
+
+
+def fold_back(indices: Value, size: Dim, mode: str) -> Value:
+    """Positions on or off an axis, brought onto it by repeating its edge, wrapping around or reflecting."""
+    if mode == "edge":
+        return clip(indices, 0, size - 1)
+    if mode == "wrap":
+        return remainder(indices, size)
+    period = sizes.maximum(2 * size - 2, 1)
+    phase = remainder(indices, period)
+    return where(phase < size, phase, on_host(period) - phase)

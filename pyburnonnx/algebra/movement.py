@@ -1,0 +1,233 @@
+"""Operations that move elements without changing them."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pyburnonnx.algebra.homes import call, device, device_full, elements, fits_on_host, fold, held, ints, on_host, static
+from pyburnonnx.errors import Refusal
+from pyburnonnx.ir import sizes
+from pyburnonnx.ir.graph import Node
+from pyburnonnx.ir.scalars import Dim, bounds, product
+from pyburnonnx.ir.values import Constant, Tensor, Value
+
+
+def made_by(x: Any, *ops: str) -> Node | None:
+    """The node that gave `x`, if it is one of `ops`."""
+    return x.producer if isinstance(x, Tensor) and x.producer and x.producer.op in ops else None
+
+
+def _rearranged(key: Hashable, move: Callable[..., Any], *values: Value, shape: Sequence[Dim]) -> Value | None:
+    """The result of a NumPy function, if the values are not on the device."""
+    if (folded := fold(key, move, *values, shape=shape, dtype=values[0].dtype)) is not None:
+        return folded
+    if fits_on_host(*values, shape=shape):
+        return on_host(move(*map(elements, values)), values[0].dtype)
+    return None
+
+
+def _view(result: Value, source: Value, redo: Callable[[Value], Value]) -> Value:
+    if isinstance(result, Constant) and isinstance(source, Constant):
+        result.view_of = source, redo
+    return result
+
+
+def reshape(x: Value, shape: Sequence[Dim]) -> Value:
+    shape = tuple(shape)
+    if shape == x.shape:
+        return x
+    if static(x.size, *shape) and x.size != product(shape):
+        raise Refusal(f"{x.size} elements do not fill the shape {list(shape)}, so the model is invalid")
+    if static(*shape) and (moved := _rearranged(("reshape", shape), lambda a: a.reshape(shape), x, shape=shape)) is not None:
+        return _view(moved, x, lambda source: reshape(source, shape))
+    if node := made_by(x, "reshape"):
+        return reshape(node.args[0], shape)
+    return call(_reshape_spelling(held(x.shape), held(shape)), x, held(shape), op="reshape", shape=shape)
+
+
+def _reshape_spelling(old: list[Dim], new: list[Dim]) -> str:
+    if old == new:
+        return "{}"
+    # Burn reads a size of 0 as "keep the size at this place", in every function that reshapes.
+    if any(bounds(dim)[0] <= 0 and old[k : k + 1] != [dim] for k, dim in enumerate(new)):
+        return "reshaped({}, {})"
+    if new == [1] * (len(new) - len(old)) + old:
+        return "{}.unsqueeze::<{rank}>()"
+    for longer, shorter, name in ((new, old, "unsqueeze_dim"), (old, new, "squeeze_dim")):
+        for axis, dim in enumerate(longer):
+            if dim == 1 and longer[:axis] + longer[axis + 1 :] == shorter:
+                return f"{{}}.{name}::<{{rank}}>({axis})"
+    return "{}.reshape({})"
+
+
+def with_rank(x: Value, rank: int) -> Value:
+    """`x` with leading axes of size 1, as broadcasting adds them."""
+    return reshape(x, (1,) * (rank - x.rank) + x.shape)
+
+
+def along(x: Value, axis: int, rank: int) -> Value:
+    """`x` shaped so that its first axis meets `axis` of a tensor of this rank."""
+    return reshape(x, x.shape + (1,) * (rank - axis - x.rank))
+
+
+def unsqueeze(x: Value, *axes: int) -> Value:
+    shape = list(x.shape)
+    for axis in sorted(x.axis(axis, extra=len(axes)) for axis in axes):
+        shape.insert(axis, 1)
+    return reshape(x, shape)
+
+
+def squeeze(x: Value, *axes: int) -> Value:
+    dropped = set(map(x.axis, axes))
+    return reshape(x, [dim for axis, dim in enumerate(x.shape) if axis not in dropped])
+
+
+def flatten(x: Value, *cuts: int) -> Value:
+    """`x` with the axes between each two cuts merged; with no cut, a vector."""
+    edges = [0, *cuts, x.rank]
+    return reshape(x, [product(x.shape[start:stop]) for start, stop in zip(edges, edges[1:], strict=False)])
+
+
+def permute(x: Value, order: Sequence[int]) -> Value:
+    order = list(map(x.axis, order))
+    if sorted(order) != list(range(x.rank)):
+        raise Refusal(f"{order} does not reorder {x.rank} axes, so the model is invalid")
+    shape, moved = [x.shape[axis] for axis in order], [axis for k, axis in enumerate(order) if axis != k]
+    if not moved:
+        return x
+    if (result := _rearranged(("permute", *order), lambda a: a.transpose(order), x, shape=shape)) is not None:
+        return _view(result, x, lambda source: permute(source, order))
+    if node := made_by(x, "permute"):
+        return permute(node.args[0], [node.args[1][axis] for axis in order])
+    if len(moved) > 2:
+        template = "{}.permute({})"
+    else:
+        template = "{}.transpose()" if min(moved) == x.rank - 2 else f"{{}}.swap_dims({moved[1]}, {moved[0]})"
+    return call(template, x, order, op="permute", shape=shape)
+
+
+def swap_axes(x: Value, a: int = -2, b: int = -1) -> Value:
+    order = list(range(x.rank))
+    order[a], order[b] = order[b], order[a]
+    return permute(x, order)
+
+
+def move_axis(x: Value, source: int, target: int) -> Value:
+    order = [axis for axis in range(x.rank) if axis != x.axis(source)]
+    order.insert(x.axis(target), x.axis(source))
+    return permute(x, order)
+
+
+def _index(axis: int, where: Any) -> tuple[Any, ...]:
+    return (*[slice(None)] * axis, where)
+
+
+def crop(x: Value, axis: int, start: Dim, stop: Dim, step: int = 1, *, length: Dim | None = None) -> Value:
+    """Every `step`th element of `start..stop`, which lies within the axis. `length` is that of the range."""
+    axis = x.axis(axis)
+    whole = start == 0 and stop == x.shape[axis]
+    if whole and step == 1:
+        return x
+    shape = x.shape_with(axis, sizes.ceil_div(stop - start if length is None else length, step))
+    if static(start, stop):
+        where = _index(axis, slice(start, stop, step))
+        if (moved := _rearranged(("crop", axis, start, stop, step), lambda a: a[where], x, shape=shape)) is not None:
+            return moved
+    span = "{2}" * (start != 0) + ".." + "{3}" * (stop != x.shape[axis])
+    if step != 1:
+        span = f"Slice::from({span}).with_step({step})"
+    return call(f"{{0}}.slice_dim({{1}}, {span})", x, axis, start, stop, step, shape=shape)
+
+
+def narrow(x: Value, axis: int, start: Dim, length: Dim) -> Value:
+    return crop(x, axis, start, start + length)
+
+
+def pick(x: Value, axis: int, index: Dim) -> Value:
+    """The slice at one position, without that axis."""
+    return squeeze(narrow(x, axis, index, 1), axis)
+
+
+def split(x: Value, axis: int, lengths: Sequence[Dim]) -> list[Value]:
+    start: Dim = 0
+    parts = []
+    for length in lengths:
+        parts.append(narrow(x, axis, start, length))
+        start += length
+    return parts
+
+
+def chunks(x: Value, axis: int, count: int) -> list[Value]:
+    return split(x, axis, [sizes.floor_div(x.shape[axis], count)] * count)
+
+
+def flip(x: Value, axis: int) -> Value:
+    axis = x.axis(axis)
+    moved = _rearranged(("flip", axis), lambda a: np.flip(a, axis), x, shape=x.shape)
+    return call("{}.flip([{}])", x, axis) if moved is None else moved
+
+
+def concat(parts: Sequence[Value], axis: int) -> Value:
+    # PyTorch exports an empty tensor of rank 1 as the start of a cache.
+    parts = [part for part in parts if part.shape != (0,)] or parts[:1]
+    axis = parts[0].axis(axis)
+    if any(part.rank != parts[0].rank for part in parts):
+        raise Refusal("it joins tensors of different ranks, so the model is invalid")
+    parts = [part for part in parts if part.shape[axis] != 0] or parts[:1]
+    shape = list(parts[0].shape)
+    for part in parts[1:]:
+        shape = [a + b if k == axis else sizes.agree(a, b) for k, (a, b) in enumerate(zip(shape, part.shape))]
+    if len(parts) == 1:
+        return parts[0]
+    moved = _rearranged(("concat", axis), lambda *arrays: np.concatenate(arrays, axis), *parts, shape=shape)
+    if moved is not None:
+        return moved
+    return call("Tensor::cat(vec!{}, {})", list(parts), axis, op="cat", shape=shape, dtype=parts[0].dtype)
+
+
+def stack(parts: Sequence[Value], axis: int) -> Value:
+    return concat([unsqueeze(part, axis) for part in parts], axis)
+
+
+def expand(x: Value, shape: Sequence[Dim]) -> Value:
+    """`x` repeated to fill `shape`, which it broadcasts to."""
+    shape = tuple(shape)
+    if any(isinstance(dim, int) and dim < 0 for dim in shape):
+        raise Refusal("a size is negative, so the model is invalid")
+    if (1,) * (len(shape) - x.rank) + x.shape == shape:
+        return reshape(x, shape)
+    if (moved := _rearranged(("expand", shape), lambda a: np.broadcast_to(a, shape), x, shape=shape)) is not None:  # type: ignore[arg-type]
+        return moved
+    if x.size == 1 and not isinstance(x, Tensor):
+        return device_full(shape, x)
+    # Burn refuses a size of 0 in an array, but not in a `Shape`.
+    template = "{}.expand({})" if sizes.nonnegative(*(dim - 1 for dim in shape)) else "expanded({}, {})"
+    return call(template, with_rank(device(x), len(shape)), list(shape), op="expand", shape=shape)
+
+
+def take(x: Value, axis: int, indices: Value) -> Value:
+    """The slices at `indices`, which may count from the end."""
+    axis = x.axis(axis)
+    size, shape = x.shape[axis], x.shape_with(axis, *indices.shape)
+    if isinstance(indices, Constant) and isinstance(size, int):
+        positions = indices.array.astype(np.int64)
+        if positions.size and not -size <= positions.min() <= positions.max() < size:
+            raise Refusal(f"an index is out of range for an axis of size {size}, so the model is invalid")
+        if (moved := _rearranged(("take", axis, indices), lambda a: a.take(positions, axis), x, shape=shape)) is not None:
+            return moved
+    if indices.size == 1 and not isinstance(indices, Tensor):
+        return reshape(narrow(x, axis, sizes.wrapped(ints(indices)[0], size), 1), shape)
+    if isinstance(indices, Constant) and indices.rank == 1 and (indices.array >= 0).all():
+        return call("{}.select({}, {})", x, axis, indices, shape=shape)
+    lookup = indices if indices.rank else reshape(device(indices), [1])
+    gathered = x.shape_with(axis, *lookup.shape)
+    return reshape(call("gather({}, {}, {})", x, axis, lookup, shape=gathered, annotated=True), shape)
+
+
+def windows(x: Value, axis: int, length: Dim, step: Dim) -> Value:
+    """Each run of `length` elements on `axis`, on a new last axis."""
+    axis = x.axis(axis)
+    count = sizes.floor_div(x.shape[axis] - length + step, step)
+    shape = (*x.shape_with(axis, count), length)
+    return call("{}.unfold::<{rank}, _>({}, {}, {})", x, axis, length, step, shape=shape)

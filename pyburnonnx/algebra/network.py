@@ -1,0 +1,74 @@
+"""Matrix products, and the layers that both operators and fusions produce."""
+
+import numpy as np
+
+from pyburnonnx.algebra.homes import call, device, fold
+from pyburnonnx.algebra.creation import full
+from pyburnonnx.algebra.movement import reshape, unsqueeze, with_rank
+from pyburnonnx.algebra.pointwise import cast, widened
+from pyburnonnx.errors import Refusal
+from pyburnonnx.ir import sizes
+from pyburnonnx.ir.dtypes import I32, I64
+from pyburnonnx.ir.graph import Layer
+from pyburnonnx.ir.values import Constant, Stored, Value
+
+
+def is_weight(x: Value | None) -> bool:
+    return isinstance(x, Constant | Stored)
+
+
+def matmul(a: Value, b: Value) -> Value:
+    """NumPy's matrix product."""
+    if not (a.rank and b.rank):
+        raise Refusal("it multiplies a scalar as a matrix, so the model is invalid")
+    if b.rank == 1:
+        result = matmul(a, unsqueeze(b, 1))
+        return reshape(result, result.shape[:-1])
+    if a.rank == 1:
+        result = matmul(unsqueeze(a, 0), b)
+        return reshape(result, (*result.shape[:-2], result.shape[-1]))
+    depth = sizes.agree(a.shape[-1], b.shape[-2])
+    shape = (*sizes.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    if depth == 0:
+        return full(shape, 0, a.dtype)
+    if a.dtype.is_int and a.dtype not in (I32, I64):
+        return cast(matmul(cast(a, I64), cast(b, I64)), a.dtype)
+    if (folded := fold("matmul", np.matmul, a, b, shape=shape, dtype=a.dtype)) is not None:
+        return folded
+    if b.rank == 2 and a.dtype.is_float and is_weight(b):
+        return linear(a, b)
+    return call("{}.matmul({})", *(with_rank(device(x), len(shape)) for x in (a, b)), shape=shape)
+
+
+def linear(x: Value, weight: Value, bias: Value | None = None) -> Value:
+    """`x @ weight + bias`, with a weight of shape `[in, out]`."""
+    sizes.agree(x.shape[-1], weight.shape[0])
+    config = "LinearConfig::new({}, {})" + ".with_bias(false)" * (bias is None)
+    layer = Layer("linear", "Linear", config, weight.shape, {"weight": 1, "bias": 2})
+    return call("linear({}, {}, {:some})", x, weight, bias, shape=x.shape_with(-1, weight.shape[1]), layer=layer)
+
+
+def layer_norm(x: Value, gamma: Value, beta: Value | None, epsilon: float) -> Value:
+    """Over the last axis, whose size is that of `gamma` and `beta`."""
+    config = "LayerNormConfig::new({})" + ".with_epsilon({})" * (np.float32(epsilon) != np.float32(1e-5))
+    settings = (gamma.shape[0], np.float32(epsilon))
+    layer = Layer("layernormalization", "LayerNorm", config + ".with_bias(false)" * (beta is None), settings, {"gamma": 1, "beta": 2})
+    if x.dtype.is_half and not all(is_weight(part) for part in (gamma, beta) if part is not None):
+        # The module widens by itself; the function does not.
+        return cast(layer_norm(widened(x), widened(gamma), None if beta is None else widened(beta), epsilon), x.dtype)
+    return call("layer_norm({}, {}, {:some}, {})", x, gamma, beta, np.float32(epsilon), layer=layer)
+
+
+def softmax(x: Value, axis: int) -> Value:
+    return call("softmax({}, {})", x, x.axis(axis))
+
+
+def gelu(x: Value, approximate: bool = False) -> Value:
+    return call("gelu_tanh({})" if approximate else "gelu({})", x)
+
+
+def attention(query: Value, key: Value, value: Value, bias: Value | None, scale: float) -> Value:
+    """Scaled dot products over `[batch, heads, length, size]`. A query that may see no key gives zeros."""
+    shape = query.shape_with(-1, value.shape[-1])
+    bias = None if bias is None else with_rank(device(bias), 4)
+    return call("attend({}, {}, {}, {:some}, {})", query, key, value, bias, np.float32(scale), shape=shape)

@@ -1,0 +1,89 @@
+"""Opens a model."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import FunctionProto, ModelProto
+
+from pyburnonnx.errors import InvalidModelError, printable
+from pyburnonnx.frontend.model import Graph
+from pyburnonnx.frontend.opsets import OLDEST_OPSET
+from pyburnonnx.frontend.reader import GraphReader, closed, domain_name, opset_versions
+from pyburnonnx.frontend.tensors import TensorReader
+
+Source: TypeAlias = str | os.PathLike[str] | ModelProto
+
+LARGEST_FILE = 2**31  # protobuf's limit; larger models keep their weights in external data
+OTHER_FORMATS = {
+    (0, b"version https://git-lfs"): "it is a Git LFS pointer; fetch the model with `git lfs pull`",
+    (0, b"PK\x03\x04"): "it is a zip archive, such as a PyTorch checkpoint; export it with torch.onnx.export",
+    (0, b"\x80\x02"): "it is a pickle, such as a PyTorch checkpoint; export it with torch.onnx.export",
+    (4, b"ORTM"): "it is in onnxruntime's .ort format; convert the .onnx file that it was made from",
+    (4, b"TFL3"): "it is a TensorFlow Lite model; convert it to ONNX first",
+    (8, b'{"'): "it is a safetensors file, which holds weights but no graph; export the model to ONNX",
+    (0, b"\x1f\x8b"): "it is compressed with gzip; unpack it first",
+}
+
+
+@dataclass
+class Model:
+    name: str  # of the file
+    graph: Graph
+    functions: dict[tuple[str, str], FunctionProto]
+    reader: GraphReader
+
+    @property
+    def external_files(self) -> list[Path]:
+        return list(self.reader.tensors.files)
+
+
+def file_name(source: Source) -> str:
+    return "model.onnx" if isinstance(source, ModelProto) else Path(source).name
+
+
+def load(source: Source) -> Model:
+    path = None if isinstance(source, ModelProto) else Path(source)
+    try:
+        proto = parse(source)
+        opsets = opset_versions(proto.opset_import)
+        newest = onnx.defs.onnx_opset_version()
+        reader = GraphReader(TensorReader(path), opsets, {})
+        graph = closed(reader.graph(proto.graph))
+        if opsets.get("", newest) > newest:
+            raise InvalidModelError(f"it uses opset {opsets['']}; export it for one from {OLDEST_OPSET} to {newest}")
+    except (InvalidModelError, OSError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise InvalidModelError(f"cannot read {printable(str(path or 'the model'))}: {cause}") from error
+    functions = {
+        (domain_name(f.domain), f"{f.name}:{f.overload}" if f.overload else f.name): FunctionProto.FromString(
+            f.SerializeToString()
+        )
+        for f in proto.functions
+    }
+    return Model(file_name(source), graph, functions, reader)
+
+
+def parse(source: Source) -> ModelProto:
+    """The model's message, without its external data."""
+    if isinstance(source, ModelProto):
+        return source
+    path = Path(source)
+    if path.stat().st_size >= LARGEST_FILE:
+        raise InvalidModelError("an ONNX file must be under 2 GiB; save the model with external data")
+    data = path.read_bytes()
+    if not data:
+        raise InvalidModelError("the file is empty")
+    for (offset, magic), explanation in OTHER_FORMATS.items():
+        if data.startswith(magic, offset) and not data.startswith(b"\x08"):
+            raise InvalidModelError(explanation)
+    try:
+        proto = ModelProto.FromString(data)
+    except DecodeError as error:
+        raise InvalidModelError("it is not an ONNX model, or it is cut off, damaged or nested too deeply") from error
+    if not proto.graph.output:
+        raise InvalidModelError("it holds no graph with outputs; it is not an ONNX model, or it is cut off")
+    return proto

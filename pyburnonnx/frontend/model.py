@@ -1,0 +1,58 @@
+"""An ONNX model as plain data."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from onnx import TypeProto
+
+from pyburnonnx.errors import printable, quoted
+from pyburnonnx.ir.dtypes import Array
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output of a graph, as the file declares it."""
+
+    name: str
+    type: TypeProto
+
+
+@dataclass
+class Operation:
+    """An ONNX node."""
+
+    domain: str
+    op: str
+    opset: int
+    name: str
+    inputs: list[str | Array]  # "" is an omitted input; an array was an attribute in an old opset
+    outputs: list[str]
+    attributes: dict[str, Any]
+
+    @property
+    def subject(self) -> str:
+        return printable(f"{self.op[:80]} ({self.domain[:80] or 'ai.onnx'}, opset {self.opset})")
+
+    @property
+    def place(self) -> str:
+        return f"node {quoted(self.name)}" if self.name else f"the node of {quoted(next(filter(None, self.outputs), ''))}"
+
+    @property
+    def subgraphs(self) -> list["Graph"]:
+        return [value for value in self.attributes.values() if isinstance(value, Graph)]
+
+    def reads(self) -> list[str]:
+        """The names that it needs, those that its subgraphs take from outside too."""
+        own = [name for name in self.inputs if isinstance(name, str) and name]
+        return own + [name for graph in self.subgraphs for name in graph.captures]
+
+
+@dataclass
+class Graph:
+    """Operations in an order in which they can run."""
+
+    inputs: list[Port]  # without those that are initializers
+    outputs: list[Port]
+    initializers: dict[str, Array]
+    operations: list[Operation]
+    captures: list[str] = field(default_factory=list)  # names from enclosing graphs

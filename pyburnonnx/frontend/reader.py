@@ -1,0 +1,134 @@
+"""Turns ONNX's messages into graphs: checked, sorted, and with attributes decoded."""
+
+import heapq
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import onnx
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, TypeProto, ValueInfoProto
+
+from pyburnonnx.errors import InvalidModelError, quoted
+from pyburnonnx.frontend.model import Graph, Operation, Port
+from pyburnonnx.frontend.opsets import modernise
+from pyburnonnx.frontend.tensors import TensorReader
+from pyburnonnx.ir.dtypes import Array
+
+
+def domain_name(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+def opset_versions(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {domain_name(entry.domain): entry.version for entry in imports}
+
+
+class GraphReader:
+    """Reads under one set of opsets and, in a function, with the attributes of its call."""
+
+    def __init__(self, tensors: TensorReader, opsets: Mapping[str, int], arguments: Mapping[str, Any]) -> None:
+        self.tensors = tensors
+        self.opsets = opsets
+        self.arguments = arguments
+
+    def graph(self, proto: GraphProto) -> Graph:
+        initializers = {tensor.name: self.tensors.dense(tensor) for tensor in proto.initializer}
+        initializers |= {tensor.values.name: self.tensors.sparse(tensor) for tensor in proto.sparse_initializer}
+        inputs = [_port(info) for info in proto.input if info.name not in initializers]
+        return self._assemble(inputs, list(map(_port, proto.output)), initializers, proto.node)
+
+    def function(self, proto: FunctionProto, arguments: Mapping[str, Any]) -> Graph:
+        """The body of a function, for a call with these attributes."""
+        defaults = {attribute.name: self.attribute(attribute) for attribute in proto.attribute_proto}
+        opsets = {**self.opsets, **opset_versions(proto.opset_import)}
+        inputs, outputs = ([Port(name, TypeProto()) for name in names] for names in (proto.input, proto.output))
+        body = GraphReader(self.tensors, opsets, {**defaults, **arguments})._assemble(inputs, outputs, {}, proto.node)
+        return closed(body)
+
+    def attribute(self, proto: AttributeProto) -> Any:
+        if proto.ref_attr_name:
+            return self.arguments.get(proto.ref_attr_name)
+        match proto.type:
+            case AttributeProto.TENSOR:
+                return self.tensors.dense(proto.t)
+            case AttributeProto.SPARSE_TENSOR:
+                return self.tensors.sparse(proto.sparse_tensor)
+            case AttributeProto.GRAPH:
+                return self.graph(proto.g)
+            case AttributeProto.STRING:
+                return proto.s.decode(errors="replace")
+            case AttributeProto.STRINGS:
+                return [text.decode(errors="replace") for text in proto.strings]
+            case AttributeProto.UNDEFINED:
+                raise InvalidModelError(f"attribute {quoted(proto.name)} has no type")
+        return onnx.helper.get_attribute_value(proto)
+
+    def _operation(self, node: NodeProto) -> Operation:
+        domain = domain_name(node.domain)
+        if domain not in self.opsets and not domain:
+            raise InvalidModelError("the model does not say which opset it uses")
+        attributes = {a.name: value for a in node.attribute if (value := self.attribute(a)) is not None}
+        op = f"{node.op_type}:{node.overload}" if node.overload else node.op_type
+        if not all(isinstance(text, str) for text in (domain, op, node.name, *node.input, *node.output, *attributes)):
+            raise InvalidModelError("a node holds a name that is not UTF-8; the file is damaged")
+        operation = Operation(domain, op, self.opsets.get(domain, 1), node.name, [*node.input], [*node.output], attributes)
+        modernise(operation)
+        return operation
+
+    def _assemble(
+        self, inputs: list[Port], outputs: list[Port], initializers: dict[str, Array], nodes: Sequence[NodeProto]
+    ) -> Graph:
+        operations = list(map(self._operation, nodes))
+        defined = set(initializers)
+        for name in [port.name for port in inputs] + [name for op in operations for name in op.outputs if name]:
+            if name in defined:
+                raise InvalidModelError(f"value {quoted(name)} is defined twice")
+            defined.add(name)
+        needed = [name for operation in operations for name in operation.reads()] + [port.name for port in outputs]
+        captures = [name for name in dict.fromkeys(needed) if name not in defined]
+        return Graph(inputs, outputs, initializers, _needed(_sorted(operations), outputs), captures)
+
+
+def closed(graph: Graph) -> Graph:
+    """`graph`, which has no enclosing graph to take values from."""
+    if graph.captures:
+        raise InvalidModelError(f"value {quoted(graph.captures[0])} is used but never defined")
+    return graph
+
+
+def _port(info: ValueInfoProto) -> Port:
+    if not isinstance(info.name, str):
+        raise InvalidModelError("a graph holds a name that is not UTF-8; the file is damaged")
+    # A copy, so that the type does not keep the model's weights alive.
+    return Port(info.name, TypeProto.FromString(info.type.SerializeToString()))
+
+
+def _sorted(operations: list[Operation]) -> list[Operation]:
+    """A topological order that keeps the file's order wherever it can."""
+    producers = {name: k for k, operation in enumerate(operations) for name in operation.outputs if name}
+    waiting = [{producers[name] for name in operation.reads() if name in producers} for operation in operations]
+    consumers: list[list[int]] = [[] for _ in operations]
+    for k, sources in enumerate(waiting):
+        for source in sources:
+            consumers[source].append(k)
+    ready, order = [k for k, sources in enumerate(waiting) if not sources], []
+    while ready:
+        done = heapq.heappop(ready)
+        order.append(operations[done])
+        for k in consumers[done]:
+            waiting[k].remove(done)
+            if not waiting[k]:
+                heapq.heappush(ready, k)
+    if len(order) < len(operations):
+        stuck = next(operation for operation, sources in zip(operations, waiting) if sources)
+        raise InvalidModelError(f"the graph has a cycle, which {stuck.place} depends on")
+    return order
+
+
+def _needed(operations: list[Operation], outputs: list[Port]) -> list[Operation]:
+    """Without what no output depends on, so that a dead node blocks nothing."""
+    live, kept = {port.name for port in outputs}, []
+    for operation in reversed(operations):
+        if live.intersection(operation.outputs):
+            live.update(operation.reads())
+            kept.append(operation)
+    return kept[::-1]

@@ -1,0 +1,79 @@
+"""Reads tensors, wherever the file keeps their data."""
+
+import math
+import mmap
+from pathlib import Path
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
+
+from pyburnonnx.errors import InvalidModelError, quoted
+from pyburnonnx.ir.dtypes import Array, DType
+
+LARGEST_SPARSE_TENSOR = 2**28  # elements, once it is made dense
+
+
+class TensorReader:
+    """External data is mapped into memory, so it is read only when it is written out."""
+
+    def __init__(self, model: Path | None) -> None:
+        self.model = model
+        self.files: dict[Path, memoryview] = {}
+
+    def dense(self, tensor: TensorProto) -> Array:
+        try:
+            if min(tensor.dims, default=0) < 0:
+                raise ValueError("a size is negative")
+            if tensor.data_location == TensorProto.EXTERNAL:
+                return self._external(tensor)
+            return numpy_helper.to_array(tensor)
+        except (ValueError, TypeError, KeyError, OverflowError, MemoryError) as error:
+            raise InvalidModelError(
+                f"the data of tensor {quoted(tensor.name)} does not fit its type and its shape {list(tensor.dims)[:16]}"
+            ) from error
+
+    def sparse(self, tensor: SparseTensorProto) -> Array:
+        values, indices, name = self.dense(tensor.values), self.dense(tensor.indices), quoted(tensor.values.name)
+        if math.prod(tensor.dims) > LARGEST_SPARSE_TENSOR:
+            raise InvalidModelError(f"sparse tensor {name} is over the limit of {LARGEST_SPARSE_TENSOR:,} elements")
+        try:
+            array = np.zeros(tuple(tensor.dims), values.dtype)
+            array.put(indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), array.shape), values)
+        except (ValueError, IndexError, TypeError) as error:
+            raise InvalidModelError(f"the indices of sparse tensor {name} do not fit its shape") from error
+        return array
+
+    def _external(self, tensor: TensorProto) -> Array:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location, offset = entries.get("location", ""), int(entries.get("offset", 0))
+        dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        bits = DType.of(dtype).bits
+        length = -(-math.prod(tensor.dims) * bits // 8)
+        if offset < 0 or int(entries.get("length", length)) < length:
+            raise ValueError("the declared range is too short")
+        data = self._map(location)[offset : offset + length]
+        if len(data) < length:
+            raise InvalidModelError(
+                f"external data {quoted(location)} is too short: tensor {quoted(tensor.name)} ends at byte "
+                f"{offset + length:,}; the file may be cut off, or a Git LFS pointer"
+            )
+        if bits < 8:
+            return numpy_helper.to_array(TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(data)))
+        return np.frombuffer(data, dtype).reshape(tuple(tensor.dims))
+
+    def _map(self, location: str) -> memoryview:
+        if self.model is None:
+            raise InvalidModelError(f"the weights are in {quoted(location)}; give the model's path, or load them first")
+        # A Hugging Face cache links both the model and its data into one other folder.
+        folders = [self.model.parent.resolve(), self.model.resolve().parent]
+        candidates = [folder / location for folder in folders]
+        path = next(filter(Path.is_file, candidates), candidates[0])
+        if not any(map(path.resolve().is_relative_to, folders)):
+            raise InvalidModelError(f"external data {quoted(location)} lies outside the model's folder")
+        if path not in self.files:
+            if not path.is_file():
+                raise InvalidModelError(f"external data {quoted(location)} is missing; put it beside the model")
+            with path.open("rb") as file:
+                empty = not path.stat().st_size
+                self.files[path] = memoryview(b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        return self.files[path]

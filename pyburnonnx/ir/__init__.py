@@ -1,0 +1,1 @@
+"""The typed graph that operators build, passes rewrite and the emitter prints."""
