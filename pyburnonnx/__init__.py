@@ -1,0 +1,45 @@
+"""Compiles ONNX models to readable Rust for the Burn framework."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from pyburnonnx.errors import (
+    Blocker,
+    BuildError,
+    InvalidModelError,
+    ModelPanicError,
+    OutputError,
+    PyBurnOnnxError,
+    ReferenceRunError,
+    UnsupportedModelError,
+    UsageError,
+)
+from pyburnonnx.settings import VERSION, BurnVersion, LoadStrategy
+
+if TYPE_CHECKING:
+    from pyburnonnx.modelgen import ModelGen
+
+__version__ = VERSION
+__all__ = [
+    "Blocker",
+    "BuildError",
+    "BurnVersion",
+    "InvalidModelError",
+    "LoadStrategy",
+    "ModelGen",
+    "ModelPanicError",
+    "OutputError",
+    "PyBurnOnnxError",
+    "ReferenceRunError",
+    "UnsupportedModelError",
+    "UsageError",
+]
+
+# Imported on first use, so that `pyburnonnx --help` does not wait for onnx.
+_LAZY = {"ModelGen": "modelgen"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

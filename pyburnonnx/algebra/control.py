@@ -18,7 +18,7 @@ from pyburnonnx.algebra.homes import call, device, held, item, on_host
 from pyburnonnx.algebra.movement import move_axis, reshape
 from pyburnonnx.ir.builder import builder
 from pyburnonnx.ir.dtypes import BOOL
-from pyburnonnx.ir.graph import Block, Node, Variable
+from pyburnonnx.ir.graph import Block, Node
 from pyburnonnx.ir.scalars import Dim, Scalar, Size
 from pyburnonnx.ir.values import AnyValue, Listed, SequenceType, Value, Vector
 
@@ -57,7 +57,7 @@ def loop(count: Dim | None, state: Sequence[AnyValue], body: Body, until_false: 
     """
     forms = [HostType(BOOL, ()) if until_false and k == 0 else form_of(x) for k, x in enumerate(state)]
     while True:
-        index, carried, first_inner = Scalar("usize", hint="step"), [variables_for(form) for form in forms], Variable()
+        index, carried = Scalar("usize", hint="step"), [variables_for(form) for form in forms]
         with builder().inside(Block([index, *_flat(carried)])) as block:
             updated, collected = body(Size.of(index), list(map(received, carried, forms)))
         wider = [form if until_false and k == 0 else join(form, form_of(x)) for k, (form, x) in enumerate(zip(forms, updated, strict=True))]
@@ -66,7 +66,7 @@ def loop(count: Dim | None, state: Sequence[AnyValue], body: Body, until_false: 
         forms = wider
 
     def outer(dim: Dim) -> Dim | None:
-        inner = isinstance(dim, Size) and any(s is index or s.serial > first_inner.serial or s in block.parameters for s in dim.parts())
+        inner = isinstance(dim, Size) and any(scalar.serial >= index.serial for scalar in dim.parts())
         return None if inner else dim
 
     lists = [SequenceType(x.dtype, tuple(map(outer, x.shape))) for x in collected]
@@ -74,7 +74,7 @@ def loop(count: Dim | None, state: Sequence[AnyValue], body: Body, until_false: 
         block.results = _flat(map(arguments, updated, forms))
         for x, form in zip(collected, lists):
             block.parameters.append(Vector(form))
-            block.results.append(create(form, "push", "pushed({}, {})", block.parameters[-1], device(x)))
+            block.results.append(create(form, "push", "{}.push({})", block.parameters[-1], device(x)))
     initial = _flat(map(arguments, [*state, *(Listed(form.dtype) for form in lists)], [*forms, *lists]))
     results = _finish("while" if until_false else "for", [count, *initial], [block], [*forms, *lists])
     return results[: len(forms)], results[len(forms) :]

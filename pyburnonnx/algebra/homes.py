@@ -1,6 +1,7 @@
 """The one place where a value moves between its homes: constant, host and device."""
 
 import math
+import re
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from pyburnonnx.errors import Refusal
 from pyburnonnx.ir.builder import builder, fingerprint
 from pyburnonnx.ir.dtypes import BOOL, I64, Array, DType
-from pyburnonnx.ir.graph import Layer, Node, holes, mapped
+from pyburnonnx.ir.graph import Layer, Node, mapped
 from pyburnonnx.ir.scalars import Dim, Native, Scalar, Shape, Size, compute, compute_array
 from pyburnonnx.ir.values import Constant, Host, OpenShape, Tensor, Value
 
@@ -64,7 +65,7 @@ def fits_on_host(*values: Value, shape: Sequence[Dim]) -> bool:
 def elements(x: Value) -> Array:
     """The elements as native scalars. A tensor is read back, which waits for the device."""
     if isinstance(x, Constant):
-        return x.array.astype(x.dtype.held_as.numpy).astype(np.float32 if x.dtype.is_half else x.dtype.held_as.numpy).astype(object)
+        return x.array.astype(np.float32 if x.dtype.is_half else x.dtype.held_as.numpy).astype(object)
     if isinstance(x, Host):
         return x.elements
     if not isinstance(x.size, int) or x.size > 2 * MOST_ON_HOST:
@@ -73,8 +74,12 @@ def elements(x: Value) -> Array:
     if x.size == 1:
         scalars = [compute("read", f"{{}}.into_scalar::<{rust}>()", x, rust=rust)]
     else:
-        scalars = compute_array("read", f"read_values::<{rust}, _, _>({{}})", x, rust=rust, count=x.size)
+        scalars = compute_array("read", f"read_values::<{rust}, {x.size}>({{}})", _vector(x), rust=rust, count=x.size)
     return np.array([element_of(scalar, x.dtype) for scalar in scalars], object).reshape(x.shape)  # type: ignore[arg-type]
+
+
+def _vector(x: Value) -> Value:
+    return x if x.rank == 1 else call("{}.reshape([-1])", x, shape=[x.size])
 
 
 def ints(x: Value) -> list[Dim]:
@@ -110,8 +115,14 @@ def fold(key: Hashable, evaluate: Callable[..., Any], *values: Value, shape: Seq
     if memo not in builder().known:
         with np.errstate(all="ignore"):
             array = np.asarray(evaluate(*(x.array for x in constants))).astype(dtype.numpy, copy=False)
-        builder().known[memo] = Constant(array, learned=any(x.learned and x.size != 1 for x in constants))
+        builder().known[memo] = derived(array, *constants)
     return builder().known[memo]  # type: ignore[no-any-return]
+
+
+def derived(array: Array, *sources: Constant) -> Constant:
+    """A constant that was computed from others. It inherits from the first weight among them."""
+    weight = next((x for x in sources if x.learned and x.size != 1), None)
+    return Constant(array) if weight is None else Constant(array, learned=True, number=weight.number, name=weight.name)
 
 
 def device(x: Value) -> Tensor:
@@ -149,7 +160,7 @@ def _decoded(x: Constant) -> Tensor:
         table = (np.arange(256, dtype=np.uint8)[:, None] >> shifts & mask).view(x.dtype.numpy)
         root = builder().known.maps[-1]
         root.setdefault(("table", x.dtype), constant(table, x.dtype.held_as))
-        root["packed", x] = Constant(packed, number=x.number)
+        root["packed", x] = Constant(packed, number=x.number, name=x.name)
     table, packed = builder().known["table", x.dtype], builder().known["packed", x]
     return _tensor("decode({}, {}, {})", table.stored, packed.stored, held(x.shape), like=x)
 
@@ -161,7 +172,8 @@ def _tensor(template: str, *args: Any, like: Value) -> Tensor:
 
 def _op_name(template: str) -> str:
     """The first function that a template calls."""
-    return "".join(text for text, _, _ in holes(template)).lstrip(".:").partition("(")[0].partition("::")[0]
+    called = re.search(r"(\w+)(::<[^(]*>)?\(", template)
+    return called[1] if called else ""
 
 
 def measured(tensors: Sequence[Tensor]) -> None:

@@ -71,15 +71,26 @@ def along(x: Value, axis: int, rank: int) -> Value:
     return reshape(x, x.shape + (1,) * (rank - axis - x.rank))
 
 
-def unsqueeze(x: Value, *axes: int) -> Value:
+def position_of(x: Value, axis: Dim, extra: int = 0) -> Dim:
+    """`Value.axis`, also for an axis that only the run can tell."""
+    return x.axis(axis, extra) if isinstance(axis, int) else sizes.as_size(sizes.wrapped(axis, x.rank + extra))
+
+
+def unsqueeze(x: Value, *axes: Any) -> Value:
+    added = [position_of(x, axis, extra=len(axes)) for axis in axes]
+    if x.size != 1 and not static(*added):
+        return call("with_axes({}, &{})", x, added, shape=[None] * (x.rank + len(axes)), annotated=True)
     shape = list(x.shape)
-    for axis in sorted(x.axis(axis, extra=len(axes)) for axis in axes):
-        shape.insert(axis, 1)
+    for axis in sorted(added) if static(*added) else [0] * len(added):  # type: ignore[type-var]
+        shape.insert(axis, 1)  # type: ignore[arg-type]
     return reshape(x, shape)
 
 
-def squeeze(x: Value, *axes: int) -> Value:
-    dropped = set(map(x.axis, axes))
+def squeeze(x: Value, *axes: Any) -> Value:
+    dropped = list(dict.fromkeys(position_of(x, axis) for axis in axes))
+    if not static(*dropped):
+        rest = [None] * (x.rank - len(dropped))
+        return call("without_axes({}, &{})", x, dropped, shape=rest, annotated=True) if rest else reshape(x, ())
     return reshape(x, [dim for axis, dim in enumerate(x.shape) if axis not in dropped])
 
 
@@ -136,7 +147,7 @@ def crop(x: Value, axis: int, start: Dim, stop: Dim, step: int = 1, *, length: D
             return moved
     span = "{2}" * (start != 0) + ".." + "{3}" * (stop != x.shape[axis])
     if step != 1:
-        span = f"Slice::from({span}).with_step({step})"
+        span = f"s![{span};{step}]"
     return call(f"{{0}}.slice_dim({{1}}, {span})", x, axis, start, stop, step, shape=shape)
 
 
@@ -204,6 +215,24 @@ def expand(x: Value, shape: Sequence[Dim]) -> Value:
     # Burn refuses a size of 0 in an array, but not in a `Shape`.
     template = "{}.expand({})" if sizes.nonnegative(*(dim - 1 for dim in shape)) else "expanded({}, {})"
     return call(template, with_rank(device(x), len(shape)), list(shape), op="expand", shape=shape)
+
+
+def repeat(x: Value, axis: int, count: Dim, each: bool = False) -> Value:
+    """`count` copies of the whole axis, or with `each` of every element in turn."""
+    if count == 1:
+        return x
+    axis, size = x.axis(axis), x.shape[axis]
+    if size == 1:
+        return expand(x, x.shape_with(axis, count))
+    copies = expand(unsqueeze(x, axis + each), x.shape_with(axis, *((size, count) if each else (count, size))))
+    return reshape(copies, x.shape_with(axis, size * count))
+
+
+def with_axis_first(x: Value, axis: Dim, function: Callable[[Value], Value]) -> Value:
+    """`function` of `x` with axis 0 and `axis` swapped, and swapped back; for an axis that only the run can tell."""
+    axis = position_of(x, axis)
+    result = function(call("{}.swap_dims(0, {})", x, axis, shape=[None] * x.rank))
+    return call("{}.swap_dims(0, {})", result, axis, shape=[None] * x.rank)
 
 
 def take(x: Value, axis: int, indices: Value) -> Value:

@@ -17,8 +17,8 @@ def is_weight(x: Value | None) -> bool:
     return isinstance(x, Constant | Stored)
 
 
-def matmul(a: Value, b: Value) -> Value:
-    """NumPy's matrix product."""
+def matmul(a: Value, b: Value, as_layer: bool = True) -> Value:
+    """NumPy's matrix product. With a stored matrix it is a `Linear`."""
     if not (a.rank and b.rank):
         raise Refusal("it multiplies a scalar as a matrix, so the model is invalid")
     if b.rank == 1:
@@ -35,7 +35,7 @@ def matmul(a: Value, b: Value) -> Value:
         return cast(matmul(cast(a, I64), cast(b, I64)), a.dtype)
     if (folded := fold("matmul", np.matmul, a, b, shape=shape, dtype=a.dtype)) is not None:
         return folded
-    if b.rank == 2 and a.dtype.is_float and is_weight(b):
+    if as_layer and b.rank == 2 and a.dtype.is_float and is_weight(b):
         return linear(a, b)
     return call("{}.matmul({})", *(with_rank(device(x), len(shape)) for x in (a, b)), shape=shape)
 
@@ -48,11 +48,18 @@ def linear(x: Value, weight: Value, bias: Value | None = None) -> Value:
     return call("linear({}, {}, {:some})", x, weight, bias, shape=x.shape_with(-1, weight.shape[1]), layer=layer)
 
 
+def epsilon_option(epsilon: float) -> str:
+    """What the config of a normalisation needs for this epsilon."""
+    if not np.isfinite(epsilon):
+        raise Refusal("its epsilon is not finite, so the model is invalid")
+    return "" if np.float32(epsilon) == np.float32(1e-5) else f".with_epsilon({np.float32(epsilon)!s})"
+
+
 def layer_norm(x: Value, gamma: Value, beta: Value | None, epsilon: float) -> Value:
     """Over the last axis, whose size is that of `gamma` and `beta`."""
-    config = "LayerNormConfig::new({})" + ".with_epsilon({})" * (np.float32(epsilon) != np.float32(1e-5))
-    settings = (gamma.shape[0], np.float32(epsilon))
-    layer = Layer("layernormalization", "LayerNorm", config + ".with_bias(false)" * (beta is None), settings, {"gamma": 1, "beta": 2})
+    sizes.agree(x.shape[-1], gamma.size)
+    config = "LayerNormConfig::new({})" + epsilon_option(epsilon) + ".with_bias(false)" * (beta is None)
+    layer = Layer("layernormalization", "LayerNorm", config, gamma.shape, {"gamma": 1, "beta": 2})
     if x.dtype.is_half and not all(is_weight(part) for part in (gamma, beta) if part is not None):
         # The module widens by itself; the function does not.
         return cast(layer_norm(widened(x), widened(gamma), None if beta is None else widened(beta), epsilon), x.dtype)

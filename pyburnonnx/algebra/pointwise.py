@@ -84,7 +84,7 @@ class Binary:
     dtype: DType | None = None
 
     def __post_init__(self) -> None:
-        Value.operators[self.op] = self
+        Value.operators.setdefault(self.op, self)
 
     def __call__(self, left: Operand, right: Operand) -> Value:
         a, b = _alike(left, right)
@@ -180,6 +180,7 @@ def _extreme(of_floats: Binary, of_ints: Binary, left: Operand, right: Operand) 
 
 maximum = partial(_extreme, _float_max, _int_max)
 minimum = partial(_extreme, _float_min, _int_min)
+Value.operators.update({"max": maximum, "min": minimum})
 
 
 def square(x: Value) -> Value:

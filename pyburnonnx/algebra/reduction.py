@@ -2,19 +2,22 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pyburnonnx.algebra.creation import full
-from pyburnonnx.algebra.homes import call, fits_on_host, fold
-from pyburnonnx.algebra.movement import chunks, reshape, squeeze
+from pyburnonnx.algebra.homes import call, fits_on_host, fold, static
+from pyburnonnx.algebra.movement import chunks, position_of, reshape, squeeze
 from pyburnonnx.algebra.pointwise import add, cast, maximum, minimum, mul, widened
+from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import BOOL, I32, I64, DType
-from pyburnonnx.ir.scalars import bounds, product
+from pyburnonnx.ir.scalars import Dim, bounds
 from pyburnonnx.ir.values import Value
+
+Axes = Iterable[Dim] | None
 
 
 def extreme_values(dtype: DType) -> tuple[Any, Any]:
@@ -28,20 +31,27 @@ class Reduction:
     combine: Callable[[Value, Value], Value]
     of_nothing: Callable[[DType], Any]
 
-    def __call__(self, x: Value, axes: Iterable[int] | None = None, keep: bool = True) -> Value:
+    def __call__(self, x: Value, axes: Axes = None, keep: bool = True) -> Value:
         """Over all axes by default."""
-        axes = sorted(set(map(x.axis, range(x.rank) if axes is None else axes)))
-        result = self._keeping_axes(x, [axis for axis in axes if x.shape[axis] != 1])
-        return result if keep else squeeze(result, *axes)
+        chosen: list[Any] = list(dict.fromkeys(position_of(x, axis) for axis in (range(x.rank) if axes is None else axes)))
+        if x.dtype is BOOL:
+            return cast(self(cast(x, I32), chosen, keep), BOOL)
+        if static(*chosen):
+            result = self._keeping_axes(x, sorted(axis for axis in chosen if x.shape[axis] != 1))
+        else:
+            result = self._checking_for_nothing(x, chosen, [1 if dim == 1 else None for dim in x.shape])
+        return result if keep else squeeze(result, *chosen)
 
-    def _keeping_axes(self, x: Value, axes: list[int]) -> Value:
+    def _checking_for_nothing(self, x: Value, axes: list[Dim], shape: Sequence[Dim | None]) -> Value:
+        template = f"reduce_or({{}}, &{{}}, {{}}, Tensor::{self.op}_dim)"
+        return call(template, x, axes, self.of_nothing(x.dtype), op=self.op, shape=shape)
+
+    def _keeping_axes(self, x: Value, axes: list[Any]) -> Value:
         shape = [1 if axis in axes else dim for axis, dim in enumerate(x.shape)]
         if not axes:
             return x
         if x.size == 0:
             return full(shape, self.of_nothing(x.dtype), x.dtype)
-        if x.dtype is BOOL:
-            return cast(self(cast(x, I32), axes), BOOL)
         evaluate = functools.partial(self.evaluate, axis=tuple(axes), keepdims=True)
         if (folded := fold((self.op, *axes), evaluate, widened(x), shape=shape, dtype=x.dtype)) is not None:
             return folded
@@ -51,8 +61,7 @@ class Reduction:
             return x
         if self.op in ("max", "min") and any(bounds(x.shape[axis])[0] <= 0 for axis in axes):
             # Burn panics on the extreme of nothing.
-            template = "reduce_or({0}, &{1}, {2}, Tensor::%s_dim)" % self.op
-            return call(template, x, axes, self.of_nothing(x.dtype), op=self.op, shape=shape)
+            return self._checking_for_nothing(x, axes, shape)
         return call(_spelling(self.op, axes), x, axes, op=self.op, shape=shape)
 
 
@@ -67,12 +76,11 @@ least = Reduction("min", np.min, minimum, lambda dtype: extreme_values(dtype)[1]
 _mean = Reduction("mean", np.mean, add, lambda _: math.nan)
 
 
-def mean(x: Value, axes: Iterable[int] | None = None, keep: bool = True) -> Value:
+def mean(x: Value, axes: Axes = None, keep: bool = True) -> Value:
     if x.dtype.is_float:
         return _mean(x, axes, keep)
-    axes = set(map(x.axis, range(x.rank) if axes is None else axes))
-    count = product(x.shape[axis] for axis in sorted(axes))
-    return total(x, axes, keep) / (count or 1)
+    sums = total(x, axes, keep)
+    return sums / sizes.maximum(sizes.floor_div(x.size, sizes.maximum(sums.size, 1)), 1)
 
 
 def arg_extreme(op: str, x: Value, axis: int) -> Value:
@@ -85,7 +93,7 @@ def arg_extreme(op: str, x: Value, axis: int) -> Value:
     return call(f"{{}}.{op}({{}}).cast(DType::I64)", x, axis, shape=shape, dtype=I64)
 
 
-def running_total(x: Value, axis: int) -> Value:
+def running_total(x: Value, axis: int, op: str = "cumsum") -> Value:
     axis = x.axis(axis)
-    folded = fold(("cumsum", axis), lambda a: np.cumsum(a, axis), x, shape=x.shape, dtype=x.dtype)
-    return call("{}.cumsum({})", x, axis) if folded is None else reshape(folded, x.shape)
+    folded = fold((op, axis), lambda a: getattr(np, op)(a, axis), x, shape=x.shape, dtype=x.dtype)
+    return call(f"{{}}.{op}({{}})", x, axis) if folded is None else folded

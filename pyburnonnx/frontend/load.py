@@ -15,7 +15,7 @@ from pyburnonnx.frontend.opsets import OLDEST_OPSET
 from pyburnonnx.frontend.reader import GraphReader, closed, domain_name, opset_versions
 from pyburnonnx.frontend.tensors import TensorReader
 
-Source: TypeAlias = str | os.PathLike[str] | ModelProto
+ModelSource: TypeAlias = str | os.PathLike[str] | ModelProto
 
 LARGEST_FILE = 2**31  # protobuf's limit; larger models keep their weights in external data
 OTHER_FORMATS = {
@@ -41,11 +41,11 @@ class Model:
         return list(self.reader.tensors.files)
 
 
-def file_name(source: Source) -> str:
+def file_name(source: ModelSource) -> str:
     return "model.onnx" if isinstance(source, ModelProto) else Path(source).name
 
 
-def load(source: Source) -> Model:
+def load(source: ModelSource) -> Model:
     path = None if isinstance(source, ModelProto) else Path(source)
     try:
         proto = parse(source)
@@ -67,7 +67,7 @@ def load(source: Source) -> Model:
     return Model(file_name(source), graph, functions, reader)
 
 
-def parse(source: Source) -> ModelProto:
+def parse(source: ModelSource) -> ModelProto:
     """The model's message, without its external data."""
     if isinstance(source, ModelProto):
         return source

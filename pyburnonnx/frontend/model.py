@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from onnx import TypeProto
+from onnx import GraphProto, TypeProto
 
 from pyburnonnx.errors import printable, quoted
 from pyburnonnx.ir.dtypes import Array
@@ -28,6 +28,7 @@ class Operation:
     inputs: list[str | Array]  # "" is an omitted input; an array was an attribute in an old opset
     outputs: list[str]
     attributes: dict[str, Any]
+    scope: tuple[str, ...] = ()  # the path of the module that the exporter found it in
 
     @property
     def subject(self) -> str:
@@ -56,3 +57,4 @@ class Graph:
     initializers: dict[str, Array]
     operations: list[Operation]
     captures: list[str] = field(default_factory=list)  # names from enclosing graphs
+    proto: GraphProto | None = None  # of a graph that is an attribute

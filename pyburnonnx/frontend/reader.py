@@ -1,7 +1,9 @@
 """Turns ONNX's messages into graphs: checked, sorted, and with attributes decoded."""
 
 import heapq
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import onnx
@@ -36,11 +38,12 @@ class GraphReader:
         inputs = [_port(info) for info in proto.input if info.name not in initializers]
         return self._assemble(inputs, list(map(_port, proto.output)), initializers, proto.node)
 
-    def function(self, proto: FunctionProto, arguments: Mapping[str, Any]) -> Graph:
-        """The body of a function, for a call with these attributes."""
+    def function(self, proto: FunctionProto, arguments: Mapping[str, Any], results: Sequence[str]) -> Graph:
+        """The body of a function, for a call with these attributes. Results that the call omits are left out."""
         defaults = {attribute.name: self.attribute(attribute) for attribute in proto.attribute_proto}
         opsets = {**self.opsets, **opset_versions(proto.opset_import)}
-        inputs, outputs = ([Port(name, TypeProto()) for name in names] for names in (proto.input, proto.output))
+        inputs = [Port(name, TypeProto()) for name in proto.input]
+        outputs = [Port(name, TypeProto()) for name, result in zip(proto.output, results) if result]
         body = GraphReader(self.tensors, opsets, {**defaults, **arguments})._assemble(inputs, outputs, {}, proto.node)
         return closed(body)
 
@@ -53,7 +56,7 @@ class GraphReader:
             case AttributeProto.SPARSE_TENSOR:
                 return self.tensors.sparse(proto.sparse_tensor)
             case AttributeProto.GRAPH:
-                return self.graph(proto.g)
+                return replace(self.graph(proto.g), proto=proto.g)
             case AttributeProto.STRING:
                 return proto.s.decode(errors="replace")
             case AttributeProto.STRINGS:
@@ -70,7 +73,8 @@ class GraphReader:
         op = f"{node.op_type}:{node.overload}" if node.overload else node.op_type
         if not all(isinstance(text, str) for text in (domain, op, node.name, *node.input, *node.output, *attributes)):
             raise InvalidModelError("a node holds a name that is not UTF-8; the file is damaged")
-        operation = Operation(domain, op, self.opsets.get(domain, 1), node.name, [*node.input], [*node.output], attributes)
+        opset = self.opsets.get(domain, 1)
+        operation = Operation(domain, op, opset, node.name, [*node.input], [*node.output], attributes, _scope(node))
         modernise(operation)
         return operation
 
@@ -79,7 +83,7 @@ class GraphReader:
     ) -> Graph:
         operations = list(map(self._operation, nodes))
         defined = set(initializers)
-        for name in [port.name for port in inputs] + [name for op in operations for name in op.outputs if name]:
+        for name in [port.name for port in inputs if port.name] + [name for op in operations for name in op.outputs if name]:
             if name in defined:
                 raise InvalidModelError(f"value {quoted(name)} is defined twice")
             defined.add(name)
@@ -93,6 +97,15 @@ def closed(graph: Graph) -> Graph:
     if graph.captures:
         raise InvalidModelError(f"value {quoted(graph.captures[0])} is used but never defined")
     return graph
+
+
+def _scope(node: NodeProto) -> tuple[str, ...]:
+    """PyTorch's newer exporter records the path of modules; the other exporters put it in the node's name."""
+    for entry in node.metadata_props:
+        if entry.key == "pkg.torch.onnx.name_scopes":
+            paths = re.findall(r"'([^']*)'", str(entry.value))
+            return tuple(filter(None, "".join(paths[-2:-1]).split(".")))
+    return tuple(filter(None, re.split(r"[/.]", node.name.partition(";")[0].rpartition("/")[0])))
 
 
 def _port(info: ValueInfoProto) -> Port:

@@ -6,19 +6,21 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from pyburnonnx.ir.graph import Block, Node
+from pyburnonnx.ir.graph import Block, Node, Origin
+from pyburnonnx.settings import Settings
 
 _current: ContextVar["Builder"] = ContextVar("builder")
 
 
 class Builder:
-    def __init__(self) -> None:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
         self.block = Block()
         self.known: ChainMap[Hashable, Any] = ChainMap()
-        self.scope = ""
+        self.origin = Origin()
 
     def append(self, node: Node) -> Node:
-        node.scope = node.scope or self.scope
+        node.origin = node.origin or self.origin
         for output in node.outputs:
             if output is not None:
                 output.producer = node
@@ -37,8 +39,8 @@ class Builder:
 
 
 @contextmanager
-def building() -> Iterator[Builder]:
-    token = _current.set(Builder())
+def building(settings: Settings) -> Iterator[Builder]:
+    token = _current.set(Builder(settings))
     try:
         yield _current.get()
     finally:

@@ -37,6 +37,16 @@ class Layer:
     weights: dict[str, int]  # the module's parameters, by their position among the node's arguments
 
 
+@dataclass(frozen=True)
+class Origin:
+    """The ONNX node that a node came from."""
+
+    name: str = ""
+    op: str = ""
+    scope: tuple[str, ...] = ()  # the path of the exporter's module
+    outputs: tuple[str, ...] = ()
+
+
 @dataclass(eq=False)
 class Block:
     """Nodes in order of execution: a function's body, a branch or a loop's body."""
@@ -74,7 +84,7 @@ class Node:
     annotated: bool = False  # Rust cannot infer the output's type
     blocks: tuple[Block, ...] = ()
     layer: Layer | None = None
-    scope: str = ""  # the name of the ONNX node that it came from
+    origin: Origin | None = None
 
     @property
     def output(self) -> Any:
@@ -90,6 +100,16 @@ class Node:
         yield from self.operands()
         for block in self.blocks:
             yield from block.uses()
+
+
+class Submodule(Variable):
+    """A struct with a `forward` of its own, and the field that holds one or several of it."""
+
+    def __init__(self, type: str, body: Block, instances: list[dict[Any, Any]], hint: str) -> None:
+        super().__init__(hint)
+        self.type = type
+        self.body = body
+        self.instances = instances  # for each, the weights that it has in place of the body's
 
 
 @cache

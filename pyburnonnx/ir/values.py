@@ -12,11 +12,10 @@ from pyburnonnx.ir.dtypes import Array, DType
 from pyburnonnx.ir.graph import Variable
 from pyburnonnx.ir.scalars import Dim, Shape, product
 
-Operand: TypeAlias = "Value | Dim | float"
 OpenShape: TypeAlias = tuple[Dim | None, ...]  # None where a size is not known in advance
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[["Value", Operand], "Value"]:
+def _operator(name: str, reflected: bool = False) -> Callable[["Value", "Operand"], "Value"]:
     return lambda self, other: Value.operators[name](*((other, self) if reflected else (self, other)))
 
 
@@ -67,15 +66,19 @@ class Value:
         raise TypeError("a value has no truth at conversion; compare it with None")
 
 
+Operand: TypeAlias = Value | Dim | float
+
+
 class Constant(Value):
     """Known at conversion."""
 
-    def __init__(self, array: Any, *, learned: bool = False, number: int = 0) -> None:
+    def __init__(self, array: Any, *, learned: bool = False, number: int = 0, name: str = "") -> None:
         self.array: Array = np.asarray(array)
         self.dtype = DType.of(self.array.dtype)
         self.shape = self.array.shape
         self.learned = learned  # it is an initializer, or was computed from one
         self.number = number  # its place among the model's initializers and Constant nodes, from 1
+        self.name = name  # of the initializer
         self.view_of: tuple[Constant, Callable[[Value], Value]] | None = None  # a source, and the way from it
 
     @cached_property
@@ -149,6 +152,14 @@ class Opaque(Variable):
         super().__init__(hint)
         self.rust = rust
         self.copy = copy
+
+
+class Maps(Opaque):
+    """A map from labels to scores for each row of a matrix."""
+
+    def __init__(self, key: str, dtype: DType) -> None:
+        super().__init__(f"Vec<BTreeMap<{key}, {dtype.rust}>>", copy=False)
+        self.dtype = dtype
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,108 @@
+"""Assembles the generated file from a tree of modules, and lists the weights that it loads."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pyburnonnx._runner import format_rust
+from pyburnonnx.emit import literals
+from pyburnonnx.emit.body import Body
+from pyburnonnx.emit.dialect import dialect_of
+from pyburnonnx.emit.fields import Fields, owned_layers
+from pyburnonnx.emit.names import KEYWORDS
+from pyburnonnx.errors import printable
+from pyburnonnx.ir.dtypes import Array
+from pyburnonnx.ir.graph import Block
+from pyburnonnx.ir.program import Port, Program
+from pyburnonnx.ir.values import Stored
+from pyburnonnx.settings import VERSION, Settings
+from rust_templates import render
+
+MOST_DOCUMENTED_PORTS = 16
+# A model's numbers may lie near those of `core::f32::consts`, and must stay as they are.
+NEAR_CONSTANT = re.compile(r"\b(3\.14|6\.28|2\.718|1\.414|0\.707|0\.693|2\.302|1\.442|0\.434|0\.318|0\.636|1\.570|1\.128|1\.047|0\.785|0\.523|0\.392|3\.321|0\.301|1\.618|0\.577)")
+
+
+@dataclass
+class Module:
+    name: str
+    fields: Fields
+    body: Body
+
+    @property
+    def allowed_lints(self) -> list[str]:
+        """What clippy objects to, but the model dictates."""
+        signature = " ".join([*self.body.parameters, self.body.result])
+        lints = {
+            "approx_constant": NEAR_CONSTANT.search(self.body.text),
+            "needless_range_loop": re.search(r"\[\(*step", self.body.text),
+            "too_many_arguments": len(self.body.parameters) > 6,
+            "type_complexity": self.body.result.count("<") > 3 or "Option<Vec<" in signature,
+        }
+        return [f"clippy::{lint}" for lint, applies in lints.items() if applies]
+
+
+class Source:
+    def __init__(self, program: Program, settings: Settings) -> None:
+        self._program, self._settings = program, settings
+        self._dialect = dialect_of(settings.burn)
+        self._layers = owned_layers(program.body, copy_shared=not settings.simplify)
+        self._numbers: Counter[str] = Counter()
+        self.modules: dict[str, Module] = {}
+        self.root = self._module("Model", program.body)
+
+    def _module(self, name: str, block: Block) -> Module:
+        fields = Fields(block, self._layers, self._numbers, from_scopes=self._settings.simplify)
+        reserved = KEYWORDS | self._dialect.library.names | {"layer"}
+        module = self.modules[name] = Module(name, fields, Body(block, fields, reserved))
+        for field in fields:
+            if field.submodule and field.submodule.type not in self.modules:
+                self._module(field.submodule.type, field.submodule.body)
+        return module
+
+    def weights(self) -> dict[str, Array]:
+        return {key: x.constant.array for key, x in self._weights(self.root)}
+
+    def _weights(self, module: Module) -> Iterator[tuple[str, Stored]]:
+        for field in module.fields:
+            yield from ((field.name + suffix, x) for suffix, x in field.weights.items())
+            if field.submodule:
+                inner, instances = list(self._weights(self.modules[field.submodule.type])), field.submodule.instances
+                for k, instance in enumerate(instances):
+                    prefix = f"{field.name}.{k}" if len(instances) > 1 else field.name
+                    yield from ((f"{prefix}.{key}", instance.get(x, x)) for key, x in inner)
+
+    def text(self, model_name: str, weights_path: str, embedded_path: str) -> str:
+        """`weights_path` is opened when the model runs; `embedded_path` is relative to the generated file."""
+        names = [parameter.partition(":")[0] for parameter in self.root.body.parameters]
+        context: dict[str, Any] = {
+            "modules": self.modules.values(),
+            "strategy": self._settings.load_strategy.value,
+            "weights_path": literals.string(weights_path),
+            "embedded_path": literals.string(embedded_path),
+            "inputs": _documented(names, self._program.inputs),
+            "outputs": _documented([port.name for port in self._program.outputs], self._program.outputs),
+        }
+        code = self._dialect.translate(render("model.rs.j2", **context))
+        imports, helpers = self._dialect.library.needed_by(code)
+        prelude = ["extern crate alloc;"] * any("alloc::" in line for line in imports)
+        prelude += ["extern crate std;"] * ("std::path" in code)
+        preamble = format_rust("\n".join([*prelude, "use burn::prelude::*;", *imports]))
+        header = f"// Generated from ONNX {literals.string(model_name)} by pyburnonnx {VERSION}\n"
+        return "\n".join([header, preamble, _spaced(format_rust(code)), *helpers])
+
+
+def _documented(names: list[str], ports: list[Port]) -> list[str]:
+    def plain(text: str) -> str:
+        return re.sub(r"[^\w ,.*+?/:\[\]-]", "_", printable(text), flags=re.ASCII)[:100]
+
+    lines = [f"`{plain(name)}`: `{plain(str(port))}`" for name, port in zip(names, ports)]
+    more = len(lines) - MOST_DOCUMENTED_PORTS
+    return lines[:MOST_DOCUMENTED_PORTS] + [f"and {more} more"] * (more > 0)
+
+
+def _spaced(code: str) -> str:
+    """The formatter leaves no blank lines between items."""
+    return re.sub(r"^((?:    )?\})\n(?=(?:    )?[^\s}])", r"\1\n\n", code, flags=re.MULTILINE)

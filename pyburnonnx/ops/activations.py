@@ -1,0 +1,116 @@
+"""Activation functions."""
+
+from typing import Any
+
+import numpy as np
+
+from pyburnonnx.algebra import network
+from pyburnonnx.algebra.creation import positions
+from pyburnonnx.algebra.homes import call
+from pyburnonnx.algebra.movement import along, flatten, reshape, with_rank
+from pyburnonnx.algebra.pointwise import absolute, cast, clip, equal, exp, log1p, maximum, sigmoid, tanh, where
+from pyburnonnx.algebra.reduction import arg_extreme
+from pyburnonnx.frontend.opsets import LEGACY
+from pyburnonnx.ir.graph import Layer
+from pyburnonnx.ir.values import Value
+from pyburnonnx.ops.registry import OPERATORS, one_of, operator
+
+
+@operator("Relu")
+def relu(x: Value) -> Value:
+    return call("relu({})", x) if x.dtype.is_float else maximum(x, 0)
+
+
+@operator("LeakyRelu")
+def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
+    return call("leaky_relu({}, {})", x, np.float32(alpha))
+
+
+@operator("PRelu")
+def prelu(x: Value, slope: Value) -> Value:
+    per_channel = x.rank > 1 and slope.size in (1, with_rank(slope, x.rank).shape[1])
+    if per_channel and x.dtype.is_float and network.is_weight(slope) and slope.size in (1, x.shape[1]):
+        layer = Layer("prelu", "PRelu", "PReluConfig::new().with_num_parameters({})", (slope.size,), {"alpha": 1})
+        return call("prelu({}, {})", x, flatten(slope), layer=layer)
+    return where(x < 0, x * slope, x)
+
+
+@operator("PRelu", domain=LEGACY)
+def prelu_per_channel(x: Value, slope: Value) -> Value:
+    return prelu(x, along(slope, 1, x.rank) if slope.rank == 1 and x.rank > 1 else slope)
+
+
+@operator("ThresholdedRelu")
+def thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
+    return where(x > alpha, x, 0)
+
+
+@operator("Elu", precise=True)
+def elu(x: Value, *, alpha: float = 1.0) -> Value:
+    return call("elu({}, {})", x, np.float32(alpha))
+
+
+@operator("Selu", precise=True)
+def selu(x: Value, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Value:
+    return elu(x, alpha=alpha) * gamma
+
+
+@operator("Celu", precise=True)
+def celu(x: Value, *, alpha: float = 1.0) -> Value:
+    return elu(x / alpha) * alpha if alpha > 0 else where(x > 0, x, (exp(x / alpha) - 1) * alpha)
+
+
+@operator("HardSigmoid", precise=True)
+def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    return clip(x * alpha + beta, 0, 1)
+
+
+@operator("HardSwish", precise=True)
+def hard_swish(x: Value) -> Value:
+    return x * hard_sigmoid(x, alpha=1 / 6)
+
+
+@operator("Swish", precise=True)
+def swish(x: Value, *, alpha: float = 1.0) -> Value:
+    return x * sigmoid(x * alpha)
+
+
+@operator("Softplus", precise=True)
+def softplus(x: Value) -> Value:
+    return relu(x) + log1p(exp(-absolute(x)))
+
+
+@operator("Softsign", precise=True)
+def softsign(x: Value) -> Value:
+    return x / (absolute(x) + 1)
+
+
+@operator("Mish", precise=True)
+def mish(x: Value) -> Value:
+    return x * tanh(softplus(x))
+
+
+@operator("Gelu", precise=True)
+def gelu(x: Value, *, approximate: str = "none") -> Value:
+    return network.gelu(x, one_of("approximate", approximate, {"none": False, "tanh": True}))
+
+
+@operator("Softmax", precise=True)
+def softmax(x: Value, *, axis: int = -1) -> Value:
+    return network.softmax(x, axis)
+
+
+@operator("LogSoftmax", precise=True)
+def log_softmax(x: Value, *, axis: int = -1) -> Value:
+    return call("log_softmax({}, {})", x, x.axis(axis))
+
+
+@operator("Hardmax")
+def hardmax(x: Value, *, axis: int = -1) -> Value:
+    return cast(equal(positions(x, axis), arg_extreme("argmax", x, axis)), x.dtype)
+
+
+@operator("OverFlattenedAxes", domain=LEGACY, precise=True)
+def over_flattened_axes(x: Value, *, op: str, axis: int = 1) -> Any:
+    merged = flatten(x, *range(1, x.axis(axis) + 1))
+    return reshape(OPERATORS["", op].function(merged), x.shape)

@@ -1,0 +1,136 @@
+"""Convolutions."""
+
+from dataclasses import replace
+
+from pyburnonnx.algebra.creation import arange, full, pad
+from pyburnonnx.algebra.homes import call, ints
+from pyburnonnx.algebra.movement import along, flatten, flip, move_axis, permute, reshape, swap_axes, unsqueeze
+from pyburnonnx.algebra.network import is_weight
+from pyburnonnx.algebra.windows import Window, config_of, convolve
+from pyburnonnx.errors import Refusal
+from pyburnonnx.ir import sizes
+from pyburnonnx.ir.graph import Layer
+from pyburnonnx.ir.scalars import Shape, product
+from pyburnonnx.ir.values import Value
+from pyburnonnx.ops.indexing import scatter_rows
+from pyburnonnx.ops.registry import operator
+
+Ints = list[int] | None
+
+
+def _kernel(weight: Value, kernel_shape: Ints) -> Shape:
+    return tuple(sizes.agree(a, b) for a, b in zip(weight.shape[2:], kernel_shape or weight.shape[2:], strict=True))
+
+
+@operator("Conv")
+def conv(
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    window = Window.of(_kernel(weight, kernel_shape), strides, dilations, pads).over(x, auto_pad)
+    return convolve(x, weight, bias, window, group)
+
+
+@operator("ConvTranspose")
+def conv_transpose(
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    output_padding: Ints = None,
+    output_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    window = Window.of(_kernel(weight, kernel_shape), strides, dilations, pads)
+    extra = tuple(output_padding or [0] * window.rank)
+    sizes.agree(x.shape[1], weight.shape[0])
+    axes = zip(x.shape[2:], window.strides, window.extents, extra, strict=True)
+    whole = [(size - 1) * stride + extent + more for size, stride, extent, more in axes]
+    if output_shape:
+        totals = [size - wanted for size, wanted in zip(whole, output_shape[-window.rank :])]
+        window = window.sharing([sizes.maximum(total, 0) for total in totals], "SAME_UPPER" if auto_pad == "SAME_UPPER" else "SAME_LOWER")
+        window = replace(window, pads=tuple((before, total - before) for (before, _), total in zip(window.pads, totals)))
+    elif auto_pad.startswith("SAME"):
+        totals = [size - before * stride for size, before, stride in zip(whole, x.shape[2:], window.strides)]
+        window = window.sharing([sizes.maximum(total, 0) for total in totals], auto_pad)
+    else:
+        window = window.over(x, auto_pad)
+    if window.is_symmetric and window.rank <= 3 and all(more < stride for more, stride in zip(extra, window.strides)):
+        return _transposed(x, weight, bias, window, extra, group)
+    spread = _transposed if window.rank <= 3 else _transposed_by_spreading
+    result = spread(x, weight, None, window.unpadded, (0,) * window.rank, group)
+    result = pad(result, [(-before, more - after) for (before, after), more in zip(window.pads, extra)])
+    return result if bias is None else result + along(bias, 1, x.rank)
+
+
+def _transposed(x: Value, weight: Value, bias: Value | None, window: Window, extra: tuple[int, ...], groups: int) -> Value:
+    padding = tuple(before for before, _ in window.pads)
+    axes = zip(x.shape[2:], window.strides, window.extents, padding, extra)
+    sides = [sizes.as_size((size - 1) * stride + extent - 2 * cut + more) for size, stride, extent, cut, more in axes]
+    name, channels, layer = f"ConvTranspose{window.rank}d", [weight.shape[0], weight.shape[1] * groups], None
+    if is_weight(weight):
+        config, settings = config_of(name, channels, window, bias, {"padding": padding, "padding_out": extra, "groups": groups})
+        layer = Layer(name.lower(), name, config, tuple(settings), {"weight": 1, "bias": 2})
+    template = f"conv_transpose{window.rank}d({{}}, {{}}, {{:some}}, ConvTransposeOptions::new({{}}, {{}}, {{}}, {{}}, {{}}))"
+    geometry = map(list, (window.strides, padding, extra, window.dilations))
+    return call(template, x, weight, bias, *geometry, groups, op="conv_transpose", shape=(x.shape[0], channels[1], *sides), layer=layer)
+
+
+def _transposed_by_spreading(x: Value, weight: Value, bias: None, window: Window, _: object, groups: int) -> Value:
+    """A plain convolution, with the kernel mirrored, of the input with zeros between its elements."""
+    for axis, stride in enumerate(window.strides, 2):
+        spaced = pad(unsqueeze(x, axis + 1), [(0, stride - 1)] + [(0, 0)] * (x.rank - axis - 1))
+        x, weight = reshape(spaced, x.shape_with(axis, x.shape[axis] * stride)), flip(weight, axis)
+    inputs, outputs = sizes.floor_div(weight.shape[0], groups), weight.shape[1]
+    swapped = swap_axes(reshape(weight, (groups, inputs, *weight.shape[1:])), 1, 2)
+    pads = tuple((extent - 1, extent - stride) for extent, stride in zip(window.extents, window.strides))
+    plain = replace(window, strides=(1,) * window.rank, pads=pads)
+    return convolve(x, reshape(swapped, (groups * outputs, inputs, *window.kernel)), bias, plain, groups)
+
+
+@operator("DeformConv")
+def deform_conv(
+    x: Value,
+    weight: Value,
+    offset: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    *,
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    offset_group: int = 1,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    window = Window.of(_kernel(weight, kernel_shape), strides, dilations, pads).over(x, "NOTSET")
+    if window.rank != 2:
+        raise Refusal("Burn has deformable convolution only in two dimensions")
+    template = "deform_conv2d({}, {}, {}, {:some}, {:some}, DeformConvOptions::new({}, [0, 0], {}, {}, {}))"
+    geometry = list(window.strides), list(window.dilations), group, offset_group
+    shape = (x.shape[0], weight.shape[0], *window.counts(x))
+    return call(template, pad(x, window.pads), offset, weight, mask, bias, *geometry, shape=shape)
+
+
+@operator("Col2Im", precise=True)
+def col2im(x: Value, image: Value, block: Value, *, dilations: Ints = None, pads: Ints = None, strides: Ints = None) -> Value:
+    window = Window.of(list(map(sizes.as_size, ints(block))), strides, dilations, pads)
+    sides = [sizes.as_size(size) + sum(pair) for size, pair in zip(ints(image), window.pads, strict=True)]
+    batch, channels = x.shape[0], sizes.floor_div(x.shape[1], product(window.kernel))
+    offsets = window.patches(reshape(arange(product(sides)), (1, 1, *sides)))
+    columns = permute(reshape(x, (batch * channels, product(window.kernel), x.shape[2])), (2, 1, 0))
+    sums = scatter_rows(full((product(sides), batch * channels), 0, x.dtype), flatten(offsets), columns, "add")
+    return pad(reshape(move_axis(sums, 0, 1), (batch, channels, *sides)), [(-a, -b) for a, b in window.pads])

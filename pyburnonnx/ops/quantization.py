@@ -1,0 +1,148 @@
+"""Quantised operators, as plain arithmetic: Burn's own quantisation has no zero points."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pyburnonnx.algebra import network
+from pyburnonnx.algebra.homes import device, known, static
+from pyburnonnx.algebra.movement import along, crop, flatten, repeat, reshape, unsqueeze
+from pyburnonnx.algebra.pointwise import add, cast, clip, equal, maximum, minimum, round_even, where
+from pyburnonnx.algebra.reduction import greatest, least
+from pyburnonnx.errors import Refusal
+from pyburnonnx.ir import sizes
+from pyburnonnx.ir.dtypes import F32, F64, I32, U8, DType
+from pyburnonnx.ir.scalars import Dim, product
+from pyburnonnx.ir.values import Constant, Value
+from pyburnonnx.ops.casts import convert
+from pyburnonnx.ops.convolution import conv
+from pyburnonnx.ops.registry import MICROSOFT, operator
+
+LARGEST_FOLDED = 1024  # elements; larger weights stay quantised in the file
+EXACT_IN_F32 = 2**24
+
+
+def spread(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
+    """A scale or zero point, shaped to broadcast with `x`."""
+    if parameter.size == 1:
+        return reshape(parameter, ())
+    axis = x.axis(axis)
+    if block_size:
+        return crop(repeat(parameter, axis, block_size, each=True), axis, 0, x.shape[axis])
+    return along(parameter, axis, x.rank)
+
+
+def centred(x: Value, zero: Value | None, shaped: Callable[[Value], Value] = lambda zero: zero) -> Value:
+    """`x - zero` in f32."""
+    x = device(x) if isinstance(x, Constant) and x.array.size > LARGEST_FOLDED else x
+    if zero is None or (known(zero) is not None and not known(zero).any()):  # type: ignore[union-attr]
+        return cast(x, F32)
+    return cast(x, F32) - (cast(reshape(zero, ()), F32) if zero.size == 1 else shaped(cast(zero, F32)))
+
+
+@operator("DequantizeLinear")
+@operator("DequantizeLinear", domain=MICROSOFT)
+def dequantize(x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0) -> Value:
+    shaped = functools.partial(spread, x=x, axis=axis, block_size=block_size)
+    dtype = DType.from_code(output_dtype) if output_dtype else scale.dtype.held_as
+    return cast(centred(x, zero, shaped) * shaped(cast(scale, F32)), dtype)
+
+
+@operator("QuantizeLinear")
+@operator("QuantizeLinear", domain=MICROSOFT)
+def quantize(
+    x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0, precision: int = 0, saturate: int = 1
+) -> Value:
+    dtype = DType.from_code(output_dtype) if output_dtype else U8 if zero is None else zero.dtype
+    working = DType.from_code(precision) if precision else scale.dtype.held_as if scale.dtype.is_float else F32
+    steps = cast(cast(x, working) / spread(cast(scale, working), x, axis, block_size), F32)
+    return _stored_as(dtype, steps, None if zero is None else spread(zero, x, axis, block_size), saturate)
+
+
+def _stored_as(dtype: DType, steps: Value, zero: Value | None, saturate: int = 1) -> Value:
+    offset = 0 if zero is None else cast(zero, steps.dtype)
+    if dtype.is_float:
+        return convert(steps + offset, to=dtype.value, saturate=saturate)
+    return cast(clip(round_even(steps) + offset, *dtype.limits), dtype)
+
+
+@operator("DynamicQuantizeLinear")
+def quantize_dynamically(x: Value) -> list[Value]:
+    low, high = minimum(least(flatten(x), keep=False), 0), maximum(greatest(flatten(x), keep=False), 0)
+    scale = where(equal(high, low), 1, (high - low) / 255)
+    zero = _stored_as(U8, -low / scale, None)
+    return [_stored_as(U8, x / scale, zero), scale, zero]
+
+
+def _exact_sum(product_of: Callable[[Dim, Dim], Value], depth: Dim, terms: Dim, weight: Value, axes: Any) -> Value:
+    """A sum of products of 8-bit values. Floats are far faster, so it is taken in runs short enough to stay exact."""
+    if not static(depth, terms):
+        raise Refusal("the length of its sums must be known at conversion; fix it with --dim")
+    largest = 255 * 255 * terms * depth
+    if (array := known(weight)) is not None:
+        largest = 255 * int(np.abs(array).sum(axes).max(initial=0))
+    run = depth if largest < EXACT_IN_F32 else max(EXACT_IN_F32 // (255 * 255 * terms), 1)  # type: ignore[operator]
+    starts = range(0, max(depth, 1), max(run, 1))  # type: ignore[type-var, arg-type]
+    return functools.reduce(add, [cast(product_of(k, min(k + run, depth)), I32) for k in starts])  # type: ignore[type-var]
+
+
+def _bounding(weight: Value, zero: Value | None, shaped: Callable[[Value], Value]) -> Value:
+    """The centred weight as a constant, if it is one."""
+    offset = Constant(0) if zero is None else reshape(zero, ()) if zero.size == 1 else shaped(zero)
+    if isinstance(weight, Constant) and isinstance(offset, Constant):
+        return Constant(weight.array.astype(np.int16) - offset.array.astype(np.int16))
+    return device(weight)
+
+
+def _per_row(parameter: Value) -> Value:
+    return reshape(parameter, ()) if parameter.size == 1 else unsqueeze(parameter, 1) if parameter.rank == 1 else parameter
+
+
+@operator("MatMulInteger")
+def matmul_integer(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
+    left, right, inner = centred(a, a_zero, _per_row), centred(b, b_zero), max(b.rank - 2, 0)
+    depth = sizes.agree(a.shape[-1], b.shape[inner])
+    if not static(depth):
+        return network.matmul(cast(left, I32), cast(right, I32))
+
+    def product_of(start: Dim, stop: Dim) -> Value:
+        parts = [x if (start, stop) == (0, depth) else crop(x, axis, start, stop) for x, axis in ((left, -1), (right, inner))]
+        return network.matmul(*parts)  # type: ignore[arg-type]
+
+    return _exact_sum(product_of, depth, 1, _bounding(b, b_zero, lambda zero: zero), inner)
+
+
+@operator("ConvInteger")
+def conv_integer(x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None, *, group: int = 1, **geometry: Any) -> Value:
+    per_filter = functools.partial(along, axis=0, rank=w.rank)
+    grouped, weight = reshape(centred(x, x_zero), x.shape_with(1, group, w.shape[1])), centred(w, w_zero, per_filter)
+
+    def product_of(start: Dim, stop: Dim) -> Value:
+        channels = reshape(crop(grouped, 2, start, stop), x.shape_with(1, group * (stop - start)))
+        return conv(channels, crop(weight, 1, start, stop), group=group, **geometry)
+
+    return _exact_sum(product_of, w.shape[1], product(w.shape[2:]), _bounding(w, w_zero, per_filter), tuple(range(1, w.rank)))
+
+
+def requantized(sums: Value, scale: Value, y_scale: Value, y_zero: Value) -> Value:
+    factor = cast(scale, F32) / cast(_per_row(y_scale), F32)
+    return _stored_as(y_zero.dtype, cast(sums, F32) * factor, _per_row(y_zero))
+
+
+@operator("QLinearMatMul")
+def qlinear_matmul(a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value, y_scale: Value, y_zero: Value) -> Value:
+    floats = a.dtype.is_float or b.dtype.is_float
+    sums = network.matmul(centred(a, a_zero, _per_row), centred(b, b_zero)) if floats else matmul_integer(a, b, a_zero, b_zero)
+    b_scale = reshape(b_scale, ()) if b_scale.size == 1 else b_scale
+    return requantized(sums, cast(_per_row(a_scale), F32) * cast(b_scale, F32), y_scale, y_zero)
+
+
+@operator("QLinearConv")
+def qlinear_conv(
+    x: Value, x_scale: Value, x_zero: Value, w: Value, w_scale: Value, w_zero: Value, y_scale: Value, y_zero: Value, bias: Value | None = None, **geometry: Any
+) -> Value:
+    sums = conv_integer(x, w, x_zero, w_zero, **geometry)
+    sums = sums if bias is None else sums + along(bias, 1, x.rank)
+    return requantized(sums, reshape(x_scale, ()) * spread(w_scale, sums, 1), y_scale, y_zero)

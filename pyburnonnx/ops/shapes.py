@@ -1,0 +1,129 @@
+"""Operators that read or change shapes."""
+
+from pyburnonnx.algebra import creation, movement
+from pyburnonnx.algebra.homes import call, ints, item, on_host, require, static
+from pyburnonnx.algebra.pointwise import cast, equal
+from pyburnonnx.errors import Refusal
+from pyburnonnx.ir import sizes
+from pyburnonnx.ir.dtypes import I64
+from pyburnonnx.ir.scalars import Dim, Native, product
+from pyburnonnx.ir.values import AnyValue, Value
+from pyburnonnx.ops.registry import Site, one_of, operator
+
+
+@operator("Identity")
+def identity(x: AnyValue) -> AnyValue:
+    return x
+
+
+@operator("Shape")
+def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    return on_host(list(x.shape[start:end]))
+
+
+@operator("Size")
+def size_of(x: Value) -> Value:
+    return on_host(x.size)
+
+
+@operator("Reshape")
+def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+    dims = [x.shape[k] if dim == 0 and not allowzero else dim for k, dim in enumerate(ints(shape))]
+    others = [dim for dim in dims if dim != -1]
+    if len(dims) - len(others) > 1 or any(isinstance(dim, int) and dim < 0 for dim in others):
+        raise Refusal("its shape has a negative size besides one -1, so the model is invalid")
+    if not sizes.nonnegative(*others):
+        # Only the run can tell which entries are -1 or 0.
+        known = [dim if isinstance(dim, int) and dim >= 0 else None for dim in dims]
+        target = [Native(dim, I64) for dim in dims]
+        return call("reshape_inferring({}, {}, {})", x, target, not allowzero, shape=known)
+    return movement.reshape(x, [sizes.floor_div(x.size, product(others)) if dim == -1 else dim for dim in dims])
+
+
+@operator("Flatten")
+def flatten(x: Value, *, axis: int = 1) -> Value:
+    return movement.flatten(x, axis if axis == x.rank else x.axis(axis))
+
+
+@operator("Squeeze")
+def squeeze(x: Value, axes: Value | None = None) -> Value:
+    if axes is not None and axes.size != 0:
+        return movement.squeeze(x, *ints(axes))
+    for dim in x.shape:
+        if not static(dim):
+            not_one = item(~equal(on_host(dim), 1))
+            require(not_one, "a Squeeze without axes met a varying size of 1; fix that size with --dim")
+    return movement.reshape(x, [dim for dim in x.shape if dim != 1])
+
+
+@operator("Unsqueeze")
+def unsqueeze(x: Value, axes: Value) -> Value:
+    return movement.unsqueeze(x, *ints(axes))
+
+
+@operator("Transpose")
+def transpose(x: Value, *, perm: list[int] | None = None) -> Value:
+    return movement.permute(x, perm or range(x.rank)[::-1])
+
+
+@operator("Expand")
+def expand(x: Value, shape: Value) -> Value:
+    return movement.expand(x, sizes.broadcast_shapes(x.shape, list(map(sizes.as_size, ints(shape)))))
+
+
+@operator("Tile")
+def tile(x: Value, repeats: Value) -> Value:
+    if repeats.size != x.rank:
+        raise Refusal(f"it has {repeats.size} repeats for {x.rank} axes, so the model is invalid")
+    for axis, count in enumerate(map(sizes.as_size, ints(repeats))):
+        x = movement.repeat(x, axis, count)
+    return x
+
+
+@operator("Concat")
+def concat(*parts: Value, axis: int) -> Value:
+    return movement.concat(parts, axis)
+
+
+@operator("Split")
+def split(x: Value, lengths: Value | None = None, *, axis: int = 0, num_outputs: int = 0, site: Site) -> list[Value]:
+    size = x.shape[x.axis(axis)]
+    if lengths is not None:
+        parts = list(map(sizes.as_size, ints(lengths)))
+        sizes.agree(size, sum(parts))
+        return movement.split(x, axis, parts)
+    count = num_outputs or len(site.outputs)
+    part: Dim = sizes.ceil_div(size, count)
+    edges = [sizes.minimum(k * part, size) for k in range(count)]
+    return [movement.crop(x, axis, start, stop) for start, stop in zip(edges, [*edges[1:], size])]
+
+
+@operator("Pad")
+def pad(x: Value, pads: Value, value: Value | None = None, axes: Value | None = None, *, mode: str = "constant") -> Value:
+    amounts, chosen = ints(pads), list(range(x.rank)) if axes is None else ints(axes)
+    sizes.agree(len(amounts), 2 * len(chosen))
+    pairs: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
+    for axis, before, after in zip(chosen, amounts, amounts[len(chosen) :]):
+        for k, (old_before, old_after) in enumerate(pairs):
+            here = sizes.equal(movement.position_of(x, axis), k)
+            pairs[k] = sizes.select(here, before, old_before), sizes.select(here, after, old_after)
+    fill = 0 if value is None or value.size == 0 else cast(movement.reshape(value, ()), x.dtype)
+    return creation.pad(x, pairs, fill, one_of("mode", mode, ["constant", "edge", "reflect", "wrap"]))
+
+
+@operator("DepthToSpace")
+def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    batch, channels, height, width = x.shape
+    depth, b = sizes.floor_div(channels, blocksize**2), blocksize
+    parts, order = one_of("mode", mode, {"DCR": ((b, b, depth), (0, 3, 4, 1, 5, 2)), "CRD": ((depth, b, b), (0, 1, 4, 2, 5, 3))})
+    moved = movement.permute(movement.reshape(x, (batch, *parts, height, width)), order)
+    return movement.reshape(moved, (batch, depth, height * b, width * b))
+
+
+@operator("SpaceToDepth")
+def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    batch, channels, *sides = x.shape
+    height, width = (sizes.floor_div(side, blocksize) for side in sides)
+    order = one_of("mode", mode, {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)})
+    moved = movement.permute(movement.reshape(x, (batch, channels, height, blocksize, width, blocksize)), order)
+    return movement.reshape(moved, (batch, channels * blocksize**2, height, width))

@@ -1,0 +1,96 @@
+"""Fourier transforms of any length, as matrix products: Burn's own need a power of two."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from pyburnonnx.algebra.creation import arange, pad
+from pyburnonnx.algebra.homes import item, static
+from pyburnonnx.algebra.movement import crop, move_axis, narrow, pick, reshape, stack, swap_axes, unsqueeze, windows, with_axis_first
+from pyburnonnx.algebra.network import matmul
+from pyburnonnx.algebra.pointwise import as_value, cast, cos, equal, floor, log1p, exp, maximum, mul, remainder, sin, where
+from pyburnonnx.errors import Refusal
+from pyburnonnx.ir import sizes
+from pyburnonnx.ir.dtypes import F32, F64, I64, DType
+from pyburnonnx.ir.scalars import Dim
+from pyburnonnx.ir.values import Constant, Value
+from pyburnonnx.ops.registry import operator
+
+LONGEST_DIRECT = 256  # a longer transform is split in two, if its length has factors
+Complex = tuple[Value, Value | None]
+
+
+def _turns(rows: Dim, columns: Dim, period: Dim, sign: int, dtype: DType) -> tuple[Value, Value]:
+    """`exp(sign * 2πi * row * column / period)`. Whole turns are removed in integers, which keeps the angles exact."""
+    phase = remainder(unsqueeze(arange(rows), 1) * unsqueeze(arange(columns), 0), period)
+    working = F64 if isinstance(phase, Constant) else dtype
+    angle = cast(phase, working) / period * (sign * 2 * math.pi)
+    return cast(cos(angle), dtype), cast(sin(angle), dtype)
+
+
+def _times(x: Complex, y: tuple[Value, Value], multiply: Callable[[Value, Value], Value]) -> tuple[Value, Value]:
+    (a, b), (c, d) = x, y
+    if b is None:
+        return multiply(a, c), multiply(a, d)
+    return multiply(a, c) - multiply(b, d), multiply(a, d) + multiply(b, c)
+
+
+def _transform(x: Complex, period: Dim, count: Dim, sign: int) -> tuple[Value, Value]:
+    """The first `count` terms of the transform over the last axis."""
+    *batch, length = x[0].shape
+    dtype, splits = x[0].dtype, isinstance(period, int) and length == period > LONGEST_DIRECT
+    factor = max(k for k in range(1, math.isqrt(period) + 1) if period % k == 0) if splits else 1  # type: ignore[arg-type, operator]
+    if factor == 1:
+        return _times(x, _turns(length, count, period, sign, dtype), partial(matmul, as_layer=False))
+    other = sizes.floor_div(period, factor)
+    real, imaginary = (part if part is None else swap_axes(reshape(part, (*batch, factor, other))) for part in x)
+    turned = _times(_transform((real, imaginary), factor, factor, sign), _turns(other, factor, period, sign, dtype), mul)  # type: ignore[arg-type]
+    parts = _transform((swap_axes(turned[0]), swap_axes(turned[1])), other, other, sign)
+    real, imaginary = (crop(reshape(swap_axes(part), (*batch, period)), -1, 0, count) for part in parts)
+    return real, imaginary
+
+
+def _parts(x: Value, components: Dim) -> Complex:
+    if components not in (1, 2):
+        raise Refusal("its input's last size must be known at conversion to be 1 or 2")
+    return pick(x, -1, 0), pick(x, -1, 1) if components == 2 else None
+
+
+@operator("DFT", precise=True)
+def dft(x: Value, dft_length: Value | None = None, axis: Value | None = None, *, inverse: int = 0, onesided: int = 0) -> Value:
+    def over(y: Value, axis: int) -> Value:
+        size = y.shape[axis]
+        length = sizes.as_size(item(dft_length)) if dft_length is not None else 2 * (size - 1) if inverse and onesided else size
+        half = sizes.floor_div(length, 2) + 1
+        y = move_axis(crop(y, axis, 0, sizes.minimum(size, half if inverse and onesided else length)), axis, -2)
+        if inverse and onesided:
+            # Each term but the first and the middle one also stands for its mirror image.
+            k = unsqueeze(arange(y.shape[-2]), 1)
+            y *= where(equal(k, 0) | equal(k * 2, length), as_value(1, y.dtype), 2)
+        parts = _transform(_parts(y, x.shape[-1]), length, half if onesided and not inverse else length, 1 if inverse else -1)
+        result = move_axis(stack(parts[: 1 if inverse and onesided else 2], -1), -2, axis)
+        return result / length if inverse else result
+
+    chosen = -2 if axis is None else item(axis)
+    return over(x, x.axis(chosen)) if isinstance(chosen, int) else with_axis_first(x, chosen, lambda y: over(y, 0))
+
+
+@operator("STFT", precise=True)
+def stft(signal: Value, step: Value, window: Value | None = None, frame_length: Value | None = None, *, onesided: int = 1) -> Value:
+    signal = unsqueeze(signal, 2) if signal.rank == 2 else signal
+    length = window.size if window is not None else signal.shape[1] if frame_length is None else sizes.as_size(item(frame_length))
+    frames = windows(signal, 1, length, sizes.as_size(item(step)))
+    return dft(swap_axes(frames if window is None else frames * window), onesided=onesided)
+
+
+@operator("MelWeightMatrix")
+def mel_weights(bands: Value, dft_length: Value, rate: Value, low: Value, high: Value, *, output_datatype: int = F32.value) -> Value:
+    count, length = (sizes.as_size(item(x)) for x in (bands, dft_length))
+    working = F64 if static(count, length) else F32
+    start, stop = (log1p(cast(reshape(edge, ()), working) / 700) for edge in (low, high))
+    hertz = (exp(arange(count + 2, working) * ((stop - start) / (count + 2)) + start) - 1) * 700
+    edges = floor(hertz * (length + 1) / cast(reshape(rate, ()), working))
+    left, centre, right = (narrow(edges, 0, k, count) for k in range(3))
+    bins = unsqueeze(arange(sizes.floor_div(length, 2) + 1, working), 1)
+    slopes = where(bins < centre, (bins - left) / maximum(centre - left, 1), (right - bins) / maximum(right - centre, 1))
+    return cast(where(equal(bins, centre), 1, maximum(slopes, 0)), DType.from_code(output_datatype))

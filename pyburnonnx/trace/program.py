@@ -1,0 +1,53 @@
+"""Traces a whole model."""
+
+from typing import Any
+
+from pyburnonnx.errors import Blocker, InvalidModelError, Refusal, UnsupportedModelError, printable, quoted
+from pyburnonnx.frontend.load import Model
+from pyburnonnx.ir.builder import builder, building
+from pyburnonnx.ir.program import Program
+from pyburnonnx.settings import Settings
+from pyburnonnx.trace.signature import Signature, check_settings, declared
+from pyburnonnx.trace.tracer import BLOCKED, Tracer, next_guesses
+
+MOST_ATTEMPTS = 64  # at choosing among branches that differ in rank
+
+
+def trace(model: Model, settings: Settings) -> Program:
+    check_settings(model.graph, settings)
+    guesses: list[bool] | None = []
+    blockers: list[Blocker] = []
+    for _ in range(MOST_ATTEMPTS):
+        if guesses is None:
+            break
+        tracer = Tracer(model, guesses)
+        try:
+            with building(settings):
+                program = _attempt(tracer, settings)
+        except InvalidModelError as error:
+            raise InvalidModelError(f"cannot read {printable(model.name)}: {error}") from error
+        if not tracer.blockers:
+            return program
+        blockers, guesses = blockers or list(tracer.blockers), next_guesses(tracer.guesses)
+    raise UnsupportedModelError(model.name, blockers)
+
+
+def _attempt(tracer: Tracer, settings: Settings) -> Program:
+    graph, program = tracer.model.graph, Program(builder().block, [], [])
+    signature = Signature(graph)
+    inputs: list[Any] = []
+    for port in graph.inputs:
+        try:
+            program.inputs.append(declared(port.name, port.type, settings))
+            inputs.append(signature.parameter(program.inputs[-1]))
+        except Refusal as refusal:
+            tracer.blockers[Blocker("input", quoted(port.name), str(refusal))] = None
+            inputs.append(BLOCKED)
+    for port, value in zip(graph.outputs, tracer.trace(inputs)):
+        try:
+            if value is not BLOCKED:
+                program.outputs.append(signature.result(port.name, value))
+        except Refusal as refusal:
+            tracer.blockers[Blocker("output", quoted(port.name), str(refusal))] = None
+    signature.finish()
+    return program

@@ -1,0 +1,82 @@
+"""What ONNX's own definitions say about an operator: the types that it takes, and its body as a function."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from onnx import FunctionProto, TensorProto, TypeProto, defs, helper, numpy_helper
+
+from pyburnonnx.algebra.forms import form_of
+from pyburnonnx.errors import Refusal, quoted
+from pyburnonnx.frontend.model import Graph, Operation
+from pyburnonnx.ir.values import OptionalType, SequenceType, Value
+
+SINGLE = defs.OpSchema.FormalParameterOption.Single
+
+
+@cache
+def schema_of(domain: str, op: str, opset: int = 2**30) -> defs.OpSchema | None:
+    return defs.get_schema(op, opset, domain) if defs.has(op, opset, domain) else None
+
+
+@cache
+def _formal_inputs(domain: str, op: str) -> list[tuple[str, bool, set[str]]]:
+    """The name of each input, whether it is required, and its types."""
+    schema = schema_of(domain, op)
+    return [(x.name, x.option == SINGLE, set(x.types)) for x in schema.inputs] if schema else []
+
+
+def _type_name(x: Any) -> str:
+    form = x if isinstance(x, Value) else form_of(x)
+    content = form.content if isinstance(form, OptionalType) else form
+    name = f"tensor({TensorProto.DataType.Name(content.dtype.value).lower()})"
+    name = f"seq({name})" if isinstance(content, SequenceType) else name
+    return name if content is form else f"optional({name})"
+
+
+def check_inputs(operation: Operation, inputs: list[Any]) -> None:
+    """Refuse types that the operator is not defined for; the Rust for them would not compile."""
+    for k, (name, required, types) in enumerate(_formal_inputs(operation.domain, operation.op)):
+        x = inputs[k] if k < len(inputs) else None
+        if x is None and required:
+            raise Refusal(f"input {quoted(name)} is missing, so the model is invalid")
+        if x is not None and isinstance(operation.inputs[k], str) and _type_name(x) not in types:
+            raise Refusal(f"input {quoted(name)} cannot be a {_type_name(x)}, so the model is invalid")
+
+
+def has_body(operation: Operation) -> bool:
+    schema = schema_of(operation.domain, operation.op, operation.opset)
+    return schema is not None and (schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
+
+
+def body_of(operation: Operation, inputs: list[Any]) -> FunctionProto:
+    """The function that defines an operator, with the defaults of its attributes."""
+    schema: Any = schema_of(operation.domain, operation.op, operation.opset)
+    for name in operation.attributes.keys() - schema.attributes.keys():
+        raise Refusal(f"attribute {quoted(name)} is not known; remove it, or supply a custom operator")
+    versions = schema.context_dependent_function_opset_versions or schema.function_opset_versions
+    version = max((v for v in versions if v <= operation.opset), default=min(versions))
+    if schema.has_context_dependent_function:
+        attributes = {name: _as_proto(value) for name, value in operation.attributes.items()}
+        node = helper.make_node(operation.op, operation.inputs, operation.outputs, domain=operation.domain, **attributes)  # type: ignore[arg-type]
+        types = [_type_proto(x).SerializeToString() for x in inputs]
+        data = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+    else:
+        data = schema.get_function_with_opset_version(version)
+    if not data:
+        raise Refusal("ONNX gives no definition for it with these inputs and attributes")
+    function = FunctionProto.FromString(data)
+    function.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.name)
+    return function
+
+
+def _as_proto(attribute: Any) -> Any:
+    if isinstance(attribute, np.ndarray):
+        return numpy_helper.from_array(attribute)
+    return attribute.proto if isinstance(attribute, Graph) else attribute
+
+
+def _type_proto(x: Any) -> TypeProto:
+    if not isinstance(x, Value):
+        return TypeProto()
+    return helper.make_tensor_type_proto(x.dtype.value, [dim if isinstance(dim, int) else None for dim in x.shape])

@@ -1,0 +1,168 @@
+"""Walks a graph, and collects every reason why it does not convert."""
+
+import itertools
+from collections import ChainMap
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from onnx import FunctionProto
+
+import pyburnonnx.ops  # noqa: F401
+from pyburnonnx.errors import Blocker, InvalidModelError, Refusal, printable, quoted
+from pyburnonnx.frontend.load import Model
+from pyburnonnx.frontend.model import Graph, Operation
+from pyburnonnx.ir.builder import builder
+from pyburnonnx.ir.dtypes import Array
+from pyburnonnx.ir.graph import Origin
+from pyburnonnx.ir.values import Constant, Value
+from pyburnonnx.ops.registry import OPERATORS, Site
+from pyburnonnx.trace import schemas
+
+DEEPEST_NESTING = 32  # of subgraphs and function calls
+MOST_OPERATIONS = 2_000_000  # with every function call expanded
+SMALL_CONSTANT = 2**24  # bytes; Constant nodes up to this size are merged if they are equal
+
+BLOCKED = object()  # stands for a value that a blocker keeps from being computed
+# What an operator raises on operands that ONNX's rules forbid, such as a kernel of the wrong rank.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError, RuntimeError)
+
+
+class Blocked(Exception):
+    """A subgraph holds a blocker, which is already recorded."""
+
+
+class Tracer:
+    def __init__(self, model: Model, guesses: Sequence[bool] = ()) -> None:
+        self.model = model
+        self.blockers: dict[Blocker, None] = {}
+        self.guesses: list[bool] = []  # those that were made before the first blocker
+        self.values: dict[str, Any] = {}  # of the main graph
+        self._planned = guesses
+        self._constants: dict[Any, Constant] = {}
+        self._calls: list[Any] = []
+        self._numbers = itertools.count(1)
+        self._steps = 0
+
+    def trace(self, inputs: Sequence[Any]) -> list[Any]:
+        return self._graph(self.model.graph, inputs, ChainMap(self.values))
+
+    def _graph(self, graph: Graph, inputs: Sequence[Any], values: ChainMap[str, Any]) -> list[Any]:
+        values.update(zip((port.name for port in graph.inputs), inputs))
+        for name, array in graph.initializers.items():
+            values[name] = self._constant(array, name)
+        for operation in graph.operations:
+            outputs = self._step(operation, values)
+            values.update(zip(operation.outputs, outputs))
+        return [values[port.name] for port in graph.outputs]
+
+    def _constant(self, array: Array, name: str) -> Any:
+        """One value for each array, however often its graph is traced."""
+        if id(array) not in self._constants:
+            try:
+                self._constants[id(array)] = Constant(array, learned=True, number=next(self._numbers), name=name)
+            except Refusal as refusal:
+                self.blockers[Blocker("initializer", quoted(name), str(refusal))] = None
+                return BLOCKED
+        return self._constants[id(array)]
+
+    def _step(self, operation: Operation, values: ChainMap[str, Any]) -> list[Any]:
+        self._steps += 1
+        if self._steps > MOST_OPERATIONS:
+            raise InvalidModelError(f"its functions and loops expand to over {MOST_OPERATIONS:,} nodes, the limit")
+        outer = builder().origin
+        origin = Origin(operation.name, operation.op, operation.scope, tuple(operation.outputs))
+        # Inside a function or a subgraph, the node of the main graph stays responsible.
+        builder().origin = replace(outer, scope=operation.scope or outer.scope) if self._calls else origin
+        try:
+            lower = self._lowering(operation, values)
+            inputs = [(values[x] if x else None) if isinstance(x, str) else Constant(x) for x in operation.inputs]
+            if any(x is BLOCKED for x in inputs):
+                self._survey(operation.subgraphs)
+                raise Blocked
+            schemas.check_inputs(operation, inputs)
+            return lower(inputs)
+        except Blocked:
+            pass
+        except Refusal as refusal:
+            self._block(operation, str(refusal))
+        except MALFORMED as error:
+            self._block(operation, f"its inputs and attributes do not fit together ({printable(str(error))[:200]})")
+        finally:
+            builder().origin = outer
+        return [BLOCKED] * len(operation.outputs)
+
+    def _block(self, operation: Operation, reason: str) -> None:
+        self.blockers[Blocker(operation.subject, operation.place, reason)] = None
+
+    def _survey(self, graphs: Sequence[Graph]) -> None:
+        """Report the unknown operators of graphs that cannot be traced."""
+        for operation in (operation for graph in graphs for operation in graph.operations):
+            try:
+                self._lowering(operation, ChainMap())
+            except Refusal as refusal:
+                self._block(operation, str(refusal))
+            self._survey(operation.subgraphs)
+
+    def _lowering(self, operation: Operation, values: ChainMap[str, Any]) -> Callable[[list[Any]], list[Any]]:
+        key = operation.domain, operation.op
+        if key in OPERATORS and not (key in self.model.functions and operation.domain):
+            OPERATORS[key].check(operation.attributes)
+            return lambda inputs: self._apply(operation, inputs, values)
+        if key in self.model.functions:
+            return lambda inputs: self._call(self.model.functions[key], operation, inputs)
+        if schemas.has_body(operation):
+            return lambda inputs: self._call(schemas.body_of(operation, inputs), operation, inputs)
+        raise Refusal("the operator is not supported; export the model without it, or supply a custom operator")
+
+    def _apply(self, operation: Operation, inputs: list[Any], values: ChainMap[str, Any]) -> list[Any]:
+        def subgraph(graph: Graph) -> Callable[..., list[Any]]:
+            return lambda *arguments: self._nested(None, graph, arguments, values.new_child())
+
+        attributes = {name: subgraph(a) if isinstance(a, Graph) else a for name, a in operation.attributes.items()}
+        site = Site(operation.outputs, operation.opset, self._guess)
+        outputs = OPERATORS[operation.domain, operation.op](inputs, attributes, site)
+        return [self._literal(outputs[0], operation)] if operation.op == "Constant" else outputs
+
+    def _literal(self, x: Constant, operation: Operation) -> Value:
+        """The value of a Constant node. Equal ones are one value, so that what they feed is computed once."""
+        key = (x.dtype, x.shape, x.array.tobytes()) if x.array.nbytes <= SMALL_CONSTANT else id(x.array)
+        x.number, x.name = next(self._numbers), operation.outputs[0]
+        return self._constants.setdefault(key, x)
+
+    def _call(self, function: FunctionProto, operation: Operation, inputs: list[Any]) -> list[Any]:
+        key = operation.domain, operation.op
+        if key in self._calls:
+            raise InvalidModelError(f"function {quoted(operation.op)} calls itself")
+        if len(inputs) > len(function.input) or len(operation.outputs) > len(function.output):
+            raise Refusal("it has more inputs or outputs than its function, so the model is invalid")
+        body = self.model.reader.function(function, operation.attributes, operation.outputs)
+        results = self._nested(key, body, inputs + [None] * (len(body.inputs) - len(inputs)), ChainMap())
+        return [results.pop(0) if name else None for name in operation.outputs]
+
+    def _nested(self, call: Any, graph: Graph, inputs: Sequence[Any], values: ChainMap[str, Any]) -> list[Any]:
+        if len(self._calls) >= DEEPEST_NESTING:
+            raise InvalidModelError(f"its subgraphs and functions nest deeper than the limit of {DEEPEST_NESTING}")
+        if len(inputs) != len(graph.inputs):
+            raise Refusal(f"its subgraph takes {len(graph.inputs)} values but gets {len(inputs)}, so the model is invalid")
+        self._calls.append(call)
+        try:
+            results = self._graph(graph, inputs, values)
+        finally:
+            self._calls.pop()
+        if any(x is BLOCKED for x in results):
+            raise Blocked
+        return results
+
+    def _guess(self) -> bool:
+        if self.blockers:
+            return True
+        made = len(self.guesses)
+        self.guesses.append(self._planned[made] if made < len(self._planned) else True)
+        return self.guesses[-1]
+
+
+def next_guesses(failed: Sequence[bool]) -> list[bool] | None:
+    """The guesses to try after these failed: the last one that has another side is turned."""
+    open_ones = [k for k, guess in enumerate(failed) if guess]
+    return [*failed[: open_ones[-1]], False] if open_ones else None

@@ -1,0 +1,47 @@
+/// The greater of two, or NaN if either is.
+fn maximum<const D: usize>(a: Tensor<D>, b: Tensor<D>) -> Tensor<D> {
+    let takes_b = a.clone().lower(b.clone()) | b.clone().is_nan();
+    expanded(a, takes_b.dims()).mask_where(takes_b, b)
+}
+
+/// The lesser of two, or NaN if either is.
+fn minimum<const D: usize>(a: Tensor<D>, b: Tensor<D>) -> Tensor<D> {
+    let takes_b = a.clone().greater(b.clone()) | b.clone().is_nan();
+    expanded(a, takes_b.dims()).mask_where(takes_b, b)
+}
+
+/// Reduces each of `axes` to size 1. Over an empty axis the result is `of_nothing`.
+fn reduce_or<const D: usize, K: Numeric>(
+    x: Tensor<D, K>,
+    axes: &[usize],
+    of_nothing: impl ElementConversion,
+    reduce: fn(Tensor<D, K>, usize) -> Tensor<D, K>,
+) -> Tensor<D, K> {
+    let mut shape = x.dims();
+    if !shape.contains(&0) {
+        return axes.iter().fold(x, |x, &axis| reduce(x, axis));
+    }
+    axes.iter().for_each(|&axis| shape[axis] = 1);
+    Tensor::full(shape, of_nothing, (&x.device(), x.dtype()))
+}
+
+/// The determinant of each matrix, by elimination with the largest pivot.
+fn determinants(mut x: Tensor<3>) -> Tensor<1> {
+    let [batch, size, _] = x.dims();
+    let mut result = Tensor::<3>::ones([batch, 1, 1], (&x.device(), x.dtype()));
+    for rest in (1..=size).rev().filter(|_| batch > 0) {
+        let best = x.clone().slice_dim(2, ..1).abs().argmax(1).cast(DType::I64);
+        let row = x.clone().gather(1, best.clone().expand([batch, 1, rest]));
+        let pivot = row.clone().slice_dim(2, ..1);
+        result = result * pivot.clone().mask_where(best.clone().greater_elem(0), -pivot.clone());
+        if rest > 1 {
+            let rows = Tensor::arange(0..rest as i64, (&x.device(), DType::I64));
+            let is_best = rows.reshape([1, rest, 1]).equal(best);
+            let others = x.clone().mask_where(is_best, x.slice_dim(1, ..1)).slice_dim(1, 1..);
+            let divisor = pivot.clone().mask_fill(pivot.equal_elem(0), 1);
+            let factors = others.clone().slice_dim(2, ..1) / divisor;
+            x = (others - factors * row).slice_dim(2, 1..);
+        }
+    }
+    reshaped(result, [batch])
+}

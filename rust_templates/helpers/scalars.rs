@@ -1,0 +1,44 @@
+/// The size of an axis on which two operands meet.
+fn broadcast_size(a: usize, b: usize) -> usize {
+    if a == 1 { b } else { a }
+}
+
+/// `f64::floor`, which `core` lacks.
+fn floor(x: f64) -> f64 {
+    let whole = if x.abs() < 1e16 { x as i64 as f64 } else { x };
+    if whole > x { whole - 1.0 } else { whole }
+}
+
+/// `f64::ceil`, which `core` lacks.
+fn ceil(x: f64) -> f64 {
+    -floor(-x)
+}
+
+/// Reads a tensor back from the device.
+fn read_all<T: Element, const D: usize, K: Basic>(x: Tensor<D, K>) -> Vec<T> {
+    if x.dims().contains(&0) {
+        return Vec::new();
+    }
+    x.into_data().iter::<T>().collect()
+}
+
+/// Reads a tensor of `N` elements back from the device.
+fn read_values<T: Element, const N: usize>(x: Tensor<1, impl Basic>) -> [T; N] {
+    read_all(x).try_into().expect("a parameter has the wrong number of values")
+}
+
+/// Sends positions to the device.
+fn index_tensor(positions: impl IntoIterator<Item = usize>, device: &Device) -> Tensor<1, Int> {
+    let positions: Vec<i64> = positions.into_iter().map(|k| k as i64).collect();
+    if positions.is_empty() {
+        return Tensor::empty([0], (device, DType::I64));
+    }
+    Tensor::from_data(positions.as_slice(), (device, DType::I64))
+}
+
+/// The same bits, read as another type.
+fn reinterpret<const D: usize, K: Basic>(x: Tensor<D, impl Basic>, dtype: DType) -> Tensor<D, K> {
+    let (device, shape) = (x.device(), x.shape());
+    let bytes = x.into_data().as_bytes().to_vec();
+    Tensor::from_data(TensorData::from_bytes_vec(bytes, shape, dtype), (&device, dtype))
+}

@@ -1,0 +1,45 @@
+fn appended<T>(mut items: Vec<T>, item: T) -> Vec<T> {
+    items.push(item);
+    items
+}
+
+fn inserted<T>(mut items: Vec<T>, position: usize, item: T) -> Vec<T> {
+    items.insert(position, item);
+    items
+}
+
+fn erased<T>(mut items: Vec<T>, position: usize) -> Vec<T> {
+    items.remove(position);
+    items
+}
+
+/// The items along a new first axis.
+fn stack_items<const D: usize, const R: usize, K: Basic>(
+    items: Vec<Tensor<D, K>>,
+    shape_if_empty: [usize; R],
+    options: impl Into<TensorCreationOptions>,
+) -> Tensor<R, K> {
+    if items.is_empty() {
+        return Tensor::empty(shape_if_empty, options);
+    }
+    Tensor::cat(items.into_iter().map(|item| with_axes(item, &[0])).collect(), 0)
+}
+
+fn split_at_lengths<const D: usize, K: Basic>(
+    x: Tensor<D, K>,
+    axis: usize,
+    lengths: Tensor<1, Int>,
+) -> Vec<Tensor<D, K>> {
+    let mut end = 0;
+    let part = |length: i64| {
+        end += length;
+        x.clone().slice_dim(axis, end - length..end)
+    };
+    read_all(lengths).into_iter().map(part).collect()
+}
+
+/// A map from `labels` to scores for each row.
+fn zip_map<L: Ord + Clone, const N: usize>(scores: Tensor<2>, labels: [L; N]) -> Vec<BTreeMap<L, f32>> {
+    let pairs = |row: &[f32]| labels.iter().cloned().zip(row.iter().copied()).collect();
+    read_all(scores).chunks(N).map(pairs).collect()
+}
