@@ -33,11 +33,28 @@ def _finish(op: str, args: Sequence[Any], blocks: Sequence[Block], forms: Sequen
     return list(map(received, outputs, forms))
 
 
+class Undecided(Exception):
+    """The branches of an If differ in rank, so what follows must be traced for one of them at a time."""
+
+    def __init__(self, condition: Scalar) -> None:
+        self.condition = condition
+
+
+def assume(condition: Scalar, holds: bool) -> None:
+    builder().known["outcome", condition] = holds
+
+
+def outcome(condition: Scalar | bool) -> Scalar | bool:
+    """The truth of `condition` if this block runs only for one outcome, or else the condition."""
+    return builder().known.get(("outcome", condition), condition)  # type: ignore[no-any-return]
+
+
 def branch(condition: Scalar, *arms: Callable[[], Sequence[AnyValue]]) -> list[Any]:
     """`if condition { arms[0]() } else { arms[1]() }`"""
     blocks, results = [Block(), Block()], []
-    for block, arm in zip(blocks, arms):
+    for block, arm, holds in zip(blocks, arms, (True, False)):
         with builder().inside(block):
+            assume(condition, holds)
             results.append(arm())
     forms = [join(form_of(a), form_of(b)) for a, b in zip(*results, strict=True)]
     for block, values in zip(blocks, results):
@@ -50,7 +67,9 @@ def branch(condition: Scalar, *arms: Callable[[], Sequence[AnyValue]]) -> list[A
 Body = Callable[[Dim, list[Any]], tuple[Sequence[AnyValue], Sequence[Value]]]
 
 
-def loop(count: Dim | None, state: Sequence[AnyValue], body: Body, until_false: bool = False) -> tuple[list[Any], list[Vector]]:
+def loop(
+    count: Dim | None, state: Sequence[AnyValue], body: Body, until_false: bool = False
+) -> tuple[list[Any], list[Vector]]:
     """Run `body` `count` times; with `until_false`, only while the first value of the state is true.
 
     Returns the last state and the collected values. The body is traced again until the state's forms are stable.
@@ -60,7 +79,10 @@ def loop(count: Dim | None, state: Sequence[AnyValue], body: Body, until_false: 
         index, carried = Scalar("usize", hint="step"), [variables_for(form) for form in forms]
         with builder().inside(Block([index, *_flat(carried)])) as block:
             updated, collected = body(Size.of(index), list(map(received, carried, forms)))
-        wider = [form if until_false and k == 0 else join(form, form_of(x)) for k, (form, x) in enumerate(zip(forms, updated, strict=True))]
+        wider = [
+            form if until_false and k == 0 else join(form, form_of(x))
+            for k, (form, x) in enumerate(zip(forms, updated, strict=True))
+        ]
         if wider == forms:
             break
         forms = wider

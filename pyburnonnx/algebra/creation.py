@@ -35,16 +35,27 @@ def positions(x: Value, axis: int, dtype: DType = I64) -> Value:
 
 def pad(x: Value, pads: Pads, value: Operand = 0, mode: str = "constant") -> Value:
     """`x` with its last axes padded. A negative amount crops."""
-    first = x.rank - len(pads)
-    for axis, (before, after) in enumerate(pads, first):
-        x = crop(x, axis, sizes.maximum(-before, 0), x.shape[axis] - sizes.maximum(-after, 0))
-    pads = [(sizes.maximum(before, 0), sizes.maximum(after, 0)) for before, after in pads]
+    gains = [(sizes.maximum(before, 0), sizes.maximum(after, 0)) for before, after in pads]
     fill = as_value(value, x.dtype)
+    # A crop may reach into constant padding, while the other modes repeat only what the crop leaves.
+    if mode == "constant":
+        return _trimmed(_extended(x, gains, fill, mode), pads)
+    return _extended(_trimmed(x, pads), gains, fill, mode)
+
+
+def _trimmed(x: Value, pads: Pads) -> Value:
+    for axis, (before, after) in enumerate(pads, x.rank - len(pads)):
+        x = crop(x, axis, sizes.maximum(-before, 0), sizes.as_size(x.shape[axis] - sizes.maximum(-after, 0)))
+    return x
+
+
+def _extended(x: Value, pads: Pads, fill: Value, mode: str) -> Value:
+    first = x.rank - len(pads)
     if mode == "constant" and _burn_can_pad(x, fill) and any(pair != (0, 0) for pair in pads):
         shape = [*x.shape[:first], *(dim + before + after for dim, (before, after) in zip(x.shape[first:], pads))]
         while pads[0] == (0, 0):
             pads = pads[1:]
-        return call("{}.pad({}, PadMode::Constant({}))", x, pads, np.float32(fill.array), shape=shape)  # type: ignore[attr-defined]
+        return call("{}.pad({}, PadMode::Constant({:f32}))", x, pads, np.float32(fill.array), shape=shape)  # type: ignore[attr-defined]
     for axis, (before, after) in enumerate(pads, first):
         if (before, after) == (0, 0):
             continue
@@ -59,7 +70,12 @@ def pad(x: Value, pads: Pads, value: Operand = 0, mode: str = "constant") -> Val
 def _burn_can_pad(x: Value, fill: Value) -> bool:
     """Burn passes the value through f32."""
     numeric = x.dtype.is_float or x.dtype.is_int
-    return numeric and not isinstance(x, Constant) and isinstance(fill, Constant) and float(np.float32(fill.array)) == fill.array.item()
+    return (
+        numeric
+        and not isinstance(x, Constant)
+        and isinstance(fill, Constant)
+        and float(np.float32(fill.array)) == fill.array.item()
+    )
 
 
 def fold_back(indices: Value, size: Dim, mode: str) -> Value:

@@ -60,7 +60,9 @@ def _common_shape(a: OpenShape | None, b: OpenShape | None) -> OpenShape | None:
     if a is None or b is None:
         return b if a is None else a
     if len(a) != len(b):
-        raise RankMismatch(f"one value has rank {len(a)} or {len(b)} depending on the run, and Burn fixes ranks in types")
+        raise RankMismatch(
+            f"one value has rank {len(a)} or {len(b)} depending on the run, and Burn fixes ranks in types"
+        )
     return tuple(x if x == y else None for x, y in zip(a, b))
 
 

@@ -104,7 +104,9 @@ def scalar_argument(x: Value) -> Any:
     return np.float32(element) if x.dtype.is_float and x.dtype is not DType.F64 else element
 
 
-def fold(key: Hashable, evaluate: Callable[..., Any], *values: Value, shape: Sequence[Dim], dtype: DType) -> Constant | None:
+def fold(
+    key: Hashable, evaluate: Callable[..., Any], *values: Value, shape: Sequence[Dim], dtype: DType
+) -> Constant | None:
     """`evaluate` of the arrays, unless an operand is not constant or the result would swell the weights."""
     constants = [x for x in values if isinstance(x, Constant)]
     if len(constants) < len(values) or not static(*shape):
@@ -128,6 +130,13 @@ def derived(array: Array, *sources: Constant) -> Constant:
 def device(x: Value) -> Tensor:
     if isinstance(x, Tensor):
         return x
+    tensor = _uploaded(x)
+    if isinstance(x, Constant):
+        tensor.constant = x
+    return tensor
+
+
+def _uploaded(x: Value) -> Tensor:
     if x.size == 0:
         return _tensor("{Tensor}::empty({}, {options})", held(x.shape), like=x)
     if isinstance(x, Constant) and (x.learned or x.array.size > MOST_IN_A_LITERAL) and x.rank:

@@ -5,7 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from pyburnonnx.algebra.homes import call, device, device_full, elements, fits_on_host, fold, held, ints, on_host, static
+from pyburnonnx.algebra.homes import (
+    call,
+    device,
+    device_full,
+    elements,
+    fits_on_host,
+    fold,
+    held,
+    ints,
+    on_host,
+    static,
+)
 from pyburnonnx.errors import Refusal
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.graph import Node
@@ -39,7 +50,10 @@ def reshape(x: Value, shape: Sequence[Dim]) -> Value:
         return x
     if static(x.size, *shape) and x.size != product(shape):
         raise Refusal(f"{x.size} elements do not fill the shape {list(shape)}, so the model is invalid")
-    if static(*shape) and (moved := _rearranged(("reshape", shape), lambda a: a.reshape(shape), x, shape=shape)) is not None:
+    if (
+        static(*shape)
+        and (moved := _rearranged(("reshape", shape), lambda a: a.reshape(shape), x, shape=shape)) is not None
+    ):
         return _view(moved, x, lambda source: reshape(source, shape))
     if node := made_by(x, "reshape"):
         return reshape(node.args[0], shape)
@@ -51,7 +65,7 @@ def _reshape_spelling(old: list[Dim], new: list[Dim]) -> str:
         return "{}"
     # Burn reads a size of 0 as "keep the size at this place", in every function that reshapes.
     if any(bounds(dim)[0] <= 0 and old[k : k + 1] != [dim] for k, dim in enumerate(new)):
-        return "reshaped({}, {})"
+        return "{}.reshaped({})"
     if new == [1] * (len(new) - len(old)) + old:
         return "{}.unsqueeze::<{rank}>()"
     for longer, shorter, name in ((new, old, "unsqueeze_dim"), (old, new, "squeeze_dim")):
@@ -141,6 +155,8 @@ def crop(x: Value, axis: int, start: Dim, stop: Dim, step: int = 1, *, length: D
     if whole and step == 1:
         return x
     shape = x.shape_with(axis, sizes.ceil_div(stop - start if length is None else length, step))
+    if static(start, stop, x.shape[axis]) and not 0 <= start <= stop <= x.shape[axis]:  # type: ignore[operator]
+        raise Refusal(f"it takes {start}..{stop} of an axis of size {x.shape[axis]}, so the model is invalid")
     if static(start, stop):
         where = _index(axis, slice(start, stop, step))
         if (moved := _rearranged(("crop", axis, start, stop, step), lambda a: a[where], x, shape=shape)) is not None:
@@ -243,7 +259,9 @@ def take(x: Value, axis: int, indices: Value) -> Value:
         positions = indices.array.astype(np.int64)
         if positions.size and not -size <= positions.min() <= positions.max() < size:
             raise Refusal(f"an index is out of range for an axis of size {size}, so the model is invalid")
-        if (moved := _rearranged(("take", axis, indices), lambda a: a.take(positions, axis), x, shape=shape)) is not None:
+        if (
+            moved := _rearranged(("take", axis, indices), lambda a: a.take(positions, axis), x, shape=shape)
+        ) is not None:
             return moved
     if indices.size == 1 and not isinstance(indices, Tensor):
         return reshape(narrow(x, axis, sizes.wrapped(ints(indices)[0], size), 1), shape)

@@ -58,7 +58,9 @@ def operation(op: str, dtype: DType, result: DType) -> Callable[..., Any] | None
     if template is None:
         return None
     spelling = template.replace(".into()) as _", ".into()) as f32" if dtype is F32 else ")")
-    return lambda *operands: _logic(op, *operands) if dtype is BOOL else _compute(op, spelling, dtype, result, *operands)
+    return lambda *operands: (
+        _logic(op, *operands) if dtype is BOOL else _compute(op, spelling, dtype, result, *operands)
+    )
 
 
 def _compute(op: str, template: str, dtype: DType, result: DType, *operands: Any) -> Scalar:
@@ -85,7 +87,9 @@ def choose(dtype: DType, condition: Any, a: Any, b: Any) -> Any:
         return a if condition else b
     if dtype is BOOL:
         return _logic("or", _logic("and", condition, a), _logic("and", _logic("not", condition), b))
-    return compute("chosen", "if {} {{ {} }} else {{ {} }}", condition, Native(a, dtype), Native(b, dtype), rust=dtype.rust)
+    return compute(
+        "chosen", "if {} {{ {} }} else {{ {} }}", condition, Native(a, dtype), Native(b, dtype), rust=dtype.rust
+    )
 
 
 CONVERTIBLE = (BOOL, I32, I64, F32, F64)
@@ -98,12 +102,18 @@ def convert(element: Any, source: DType, target: DType) -> Any:
     if source is BOOL:
         return choose(target, element, *((1, 0) if target.is_int else (1.0, 0.0)))
     if target is BOOL:
-        zero = sizes.equal(element, 0) if isinstance(element, Size) else _compute("equal", "{} == {}", source, BOOL, element, 0.0)
+        zero = (
+            sizes.equal(element, 0)
+            if isinstance(element, Size)
+            else _compute("equal", "{} == {}", source, BOOL, element, 0.0)
+        )
         return _logic("not", zero)
     if isinstance(element, Size) and target.is_int:
         # Exporters narrow shapes to i32, which is safe for every tensor that they can hold.
         of_sizes = all(scalar.rust == "usize" for scalar in element.parts())
         if target is I64 or of_sizes or max(map(abs, bounds(element))) < 2**31:
             return element
-    scalar = compute("cast", f"{{}} as {target.rust}", Native(element, I64 if source.is_int else source), rust=target.rust)
+    scalar = compute(
+        "cast", f"{{}} as {target.rust}", Native(element, I64 if source.is_int else source), rust=target.rust
+    )
     return Size.of(scalar) if target.is_int else scalar

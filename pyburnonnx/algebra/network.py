@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pyburnonnx.algebra.homes import call, device, fold
 from pyburnonnx.algebra.creation import full
+from pyburnonnx.algebra.homes import call, device, fold
 from pyburnonnx.algebra.movement import reshape, unsqueeze, with_rank
 from pyburnonnx.algebra.pointwise import cast, widened
 from pyburnonnx.errors import Refusal
@@ -74,8 +74,19 @@ def gelu(x: Value, approximate: bool = False) -> Value:
     return call("gelu_tanh({})" if approximate else "gelu({})", x)
 
 
-def attention(query: Value, key: Value, value: Value, bias: Value | None, scale: float) -> Value:
-    """Scaled dot products over `[batch, heads, length, size]`. A query that may see no key gives zeros."""
-    shape = query.shape_with(-1, value.shape[-1])
+def attention(query: Value, key: Value, value: Value, bias: Value | None, scale: float, guarded: bool = False) -> Value:
+    """Scaled dot products over `[batch, heads, length, size]`. If `guarded`, a query that may see no key gives zeros."""
+    shape = (*sizes.broadcast_shapes(*(x.shape[:2] for x in (query, key, value))), query.shape[2], value.shape[3])
     bias = None if bias is None else with_rank(device(bias), 4)
-    return call("attend({}, {}, {}, {:some}, {})", query, key, value, bias, np.float32(scale), shape=shape)
+    template = f"{'attend_or_zero' if guarded else 'attend'}({{}}, {{}}, {{}}, {{:some}}, {{}})"
+    return call(template, query, key, value, bias, np.float32(scale), shape=shape)
+
+
+def rms_norm(x: Value, gamma: Value, epsilon: float) -> Value:
+    """Over the last axis."""
+    return call("rms_norm({}, {}, {})", x, gamma, np.float32(epsilon))
+
+
+def rotary(x: Value, cos: Value, sin: Value) -> Value:
+    """Turns each pair of an element in the first half of the last axis and its fellow in the second half."""
+    return call("rotary({}, {}, {})", x, *(with_rank(device(table), x.rank) for table in (cos, sin)))

@@ -10,7 +10,7 @@ import numpy as np
 
 from pyburnonnx.algebra.creation import full
 from pyburnonnx.algebra.homes import call, fits_on_host, fold, static
-from pyburnonnx.algebra.movement import chunks, position_of, reshape, squeeze
+from pyburnonnx.algebra.movement import chunks, position_of, squeeze
 from pyburnonnx.algebra.pointwise import add, cast, maximum, minimum, mul, widened
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import BOOL, I32, I64, DType
@@ -33,9 +33,11 @@ class Reduction:
 
     def __call__(self, x: Value, axes: Axes = None, keep: bool = True) -> Value:
         """Over all axes by default."""
-        chosen: list[Any] = list(dict.fromkeys(position_of(x, axis) for axis in (range(x.rank) if axes is None else axes)))
+        chosen: list[Any] = list(
+            dict.fromkeys(position_of(x, axis) for axis in (range(x.rank) if axes is None else axes))
+        )
         if x.dtype is BOOL:
-            return cast(self(cast(x, I32), chosen, keep), BOOL)
+            return self(cast(x, I32), chosen, keep) > 0
         if static(*chosen):
             result = self._keeping_axes(x, sorted(axis for axis in chosen if x.shape[axis] != 1))
         else:

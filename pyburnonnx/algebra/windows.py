@@ -27,7 +27,9 @@ class Window:
     pads: tuple[tuple[Dim, Dim], ...]
 
     @classmethod
-    def of(cls, kernel: Sequence[Dim], strides: list[int] | None, dilations: list[int] | None, pads: list[int] | None) -> "Window":
+    def of(
+        cls, kernel: Sequence[Dim], strides: list[int] | None, dilations: list[int] | None, pads: list[int] | None
+    ) -> "Window":
         rank = len(kernel)
         strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0] * 2 * rank
         positive = all(not isinstance(n, int) or n > 0 for n in (*kernel, *strides, *dilations))
@@ -61,7 +63,9 @@ class Window:
             raise Refusal(f"its kernel has {self.rank} axes and its input {x.rank}, so the model is invalid")
         if auto_pad in ("NOTSET", "", "VALID"):
             return self.unpadded if auto_pad == "VALID" else self
-        covered = [(sizes.ceil_div(size, stride) - 1) * stride - size for size, stride in zip(x.shape[2:], self.strides)]
+        covered = [
+            (sizes.ceil_div(size, stride) - 1) * stride - size for size, stride in zip(x.shape[2:], self.strides)
+        ]
         return self.sharing([sizes.maximum(span + extent, 0) for span, extent in zip(covered, self.extents)], auto_pad)
 
     def sharing(self, totals: Sequence[Dim], auto_pad: str) -> "Window":
@@ -88,7 +92,9 @@ class Window:
         return functools.reduce(self.slide, range(self.rank), x)
 
 
-def config_of(name: str, channels: list[Dim], window: Window, bias: Value | None, options: dict[str, Any]) -> tuple[str, list[Any]]:
+def config_of(
+    name: str, channels: list[Dim], window: Window, bias: Value | None, options: dict[str, Any]
+) -> tuple[str, list[Any]]:
     """The config of a convolution layer, with the options that differ from Burn's defaults."""
     options = {"stride": window.strides, "dilation": window.dilations, **options, "bias": bias is not None}
     defaults = {"stride": {1}, "dilation": {1}, "padding": {0}, "padding_out": {0}, "groups": {1}, "bias": {True}}
@@ -103,7 +109,11 @@ def convolve(x: Value, weight: Value, bias: Value | None, window: Window, groups
     if bias is not None:
         sizes.agree(bias.size, weight.shape[0])
     shape = (x.shape[0], weight.shape[0], *window.counts(x))
-    if not window.has_fixed_pads or (window.rank > 2 and not window.is_symmetric) or (window.rank > 3 and window != window.unpadded):
+    if (
+        not window.has_fixed_pads
+        or (window.rank > 2 and not window.is_symmetric)
+        or (window.rank > 3 and window != window.unpadded)
+    ):
         return reshape(convolve(pad(x, window.pads), weight, bias, window.unpadded, groups), shape)
     if window.rank > 3:
         result = _by_slices(x, weight, window, groups)

@@ -1,5 +1,6 @@
 """Writes the `forward` function of one module."""
 
+import math
 from collections import Counter
 from collections.abc import Collection
 from typing import Any
@@ -27,7 +28,11 @@ class Body:
         self.holds_device = self.needs_device and self._device_source is None
         self.parameters = self._parameters(block)
         self.result = grouped([type_of(x) for x in block.results])
-        prologue = f"let device = {self._scope.names[self._device_source]}.device();" if self.needs_device and self._device_source is not None else ""
+        prologue = (
+            f"let device = {self._scope.names[self._device_source]}.device();"
+            if self.needs_device and self._device_source is not None
+            else ""
+        )
         self.text = prologue + self._statements(block) + self._results(block)
 
     def _parameters(self, block: Block) -> list[str]:
@@ -63,7 +68,11 @@ class Body:
             operands = list(node.operands())
             borrows = ":ref}" in node.template or node.op in ("for", "while", "each")
             length = chain(node, [] if borrows else operands, self._length(node))
-            if len(node.outputs) == 1 and node.unpack == "tuple" and not (node.annotated or node.blocks or node.op in ("push", "each")):
+            if (
+                len(node.outputs) == 1
+                and node.unpack == "tuple"
+                and not (node.annotated or node.blocks or node.op in ("push", "each"))
+            ):
                 lengths[node.output] = length
         results = list(variables(block.results))
         last = block.nodes[-1] if block.nodes else None
@@ -160,7 +169,7 @@ class Body:
                 return f"({literals.polynomial(arg, style or 'usize', self._use)})"
             case Variable():
                 return f"({self._use(arg, borrow=style == 'ref')})"
-        return f"({literals.number(arg)})"
+        return f"({literals.number(arg, style if style == 'f32' and not math.isfinite(arg) else '')})"
 
     def _use(self, x: Variable, borrow: bool = False) -> str:
         if isinstance(x, Stored | Submodule) and (field := self._fields.of(x)):

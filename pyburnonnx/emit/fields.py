@@ -13,7 +13,9 @@ from pyburnonnx.ir.graph import Block, Node, Submodule, variables
 from pyburnonnx.ir.values import Stored
 
 # Exporters name some weights after their own machinery, which says nothing to a reader.
-MEANINGLESS = re.compile(r"(onnx|val|const|constant|initializer|ortshared|p2o)?(\W|_|\d|$)|.*_output_\d+$", re.IGNORECASE)
+MEANINGLESS = re.compile(
+    r"(onnx|val|const|constant|initializer|ortshared|p2o)?(\W|_|\d|$)|.*_output_\d+$", re.IGNORECASE
+)
 
 
 @dataclass
@@ -106,7 +108,9 @@ class Fields:
         named = (path[:-1] for x in weights.values() if len(path := _path(x)) > 1)
         path = (node.origin.scope if node.origin else ()) or next(named, ())
         fallback = f"{node.layer.key}{self._numbers[node.layer.key]}"
-        return Field(node.layer.type, f"{config}.init(device)", {f".{k}": x for k, x in weights.items()}, path, fallback)
+        return Field(
+            node.layer.type, f"{config}.init(device)", {f".{k}": x for k, x in weights.items()}, path, fallback
+        )
 
     def _parameter(self, x: Stored, user: Node | None) -> Field:
         options = "device" if x.dtype in (F32, BOOL) else literals.creation_options(x.dtype, "device")

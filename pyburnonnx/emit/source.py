@@ -22,7 +22,9 @@ from rust_templates import render
 
 MOST_DOCUMENTED_PORTS = 16
 # A model's numbers may lie near those of `core::f32::consts`, and must stay as they are.
-NEAR_CONSTANT = re.compile(r"\b(3\.14|6\.28|2\.718|1\.414|0\.707|0\.693|2\.302|1\.442|0\.434|0\.318|0\.636|1\.570|1\.128|1\.047|0\.785|0\.523|0\.392|3\.321|0\.301|1\.618|0\.577)")
+NEAR_CONSTANT = re.compile(
+    r"\b(3\.14|6\.28|2\.718|1\.414|0\.707|0\.693|2\.302|1\.442|0\.434|0\.318|0\.636|1\.570|1\.128|1\.047|0\.785|0\.523|0\.392|3\.321|0\.301|1\.618|0\.577)"
+)
 
 
 @dataclass
@@ -104,5 +106,6 @@ def _documented(names: list[str], ports: list[Port]) -> list[str]:
 
 
 def _spaced(code: str) -> str:
-    """The formatter leaves no blank lines between items."""
+    """The formatter leaves no blank lines between items, and breaks lines inside `Tensor::<2, Int>`."""
+    code = re.sub(r"<\n([\w\s,]*),\s*>", lambda broken: f"<{' '.join(broken[1].split())}>", code)
     return re.sub(r"^((?:    )?\})\n(?=(?:    )?[^\s}])", r"\1\n\n", code, flags=re.MULTILINE)

@@ -10,7 +10,12 @@ import rust_templates
 # A name that is not a method, a field or the rest of a path.
 _NAME = re.compile(r"(?<!\w)(?<![^.]\.)(?<!::)[A-Za-z_]\w*(?!\w|:[^:])")
 _NOT_CODE = re.compile(r'//.*|"(?:[^"\\]|\\.)*"')
-_ITEM = re.compile(r"^(?:(?:///|#\[).*\n)*(?:fn|enum|struct|const) (\w+)(?:.*;\n|(?s:.*?)^\}\n)", re.MULTILINE)
+_ITEM = re.compile(
+    r"^(?:(?:///|#\[).*\n)*(?:fn|enum|struct|const|trait) (\w+)(?:.*;\n|(?s:.*?)^\}\n)(?:\nimpl(?s:.*?)^\}\n)*",
+    re.MULTILINE,
+)
+# Methods whose trait must be in scope.
+_TRAITS = {".reshaped(": "Reshaped", ".load_from(": "ModuleSnapshot"}
 
 
 class Library:
@@ -27,15 +32,20 @@ class Library:
 
     def needed_by(self, code: str) -> tuple[list[str], list[str]]:
         """`use` lines and helpers."""
-        wanted, pending = set[str](), [code + " ModuleSnapshot" * ("load_from" in code)]
+        wanted, pending = set[str](), [code]
         while pending:
-            for name in set(_NAME.findall(_NOT_CODE.sub("", pending.pop()))) & self.names - wanted:
+            text = _NOT_CODE.sub("", pending.pop())
+            named = {*_NAME.findall(text), *(trait for method, trait in _TRAITS.items() if method in text)}
+            for name in named & self.names - wanted:
                 wanted.add(name)
                 pending.append(self.helpers.get(name, ""))
         modules: dict[str, list[str]] = {}
         for name in sorted(wanted - self.helpers.keys()):
             modules.setdefault(self.imports[name][0], []).append(self.imports[name][1])
-        lines = [f"use {module}::{{{', '.join(names)}}};" if names[1:] else f"use {module}::{names[0]};" for module, names in sorted(modules.items())]
+        lines = [
+            f"use {module}::{{{', '.join(names)}}};" if names[1:] else f"use {module}::{names[0]};"
+            for module, names in sorted(modules.items())
+        ]
         return lines, [text for name, text in self.helpers.items() if name in wanted]
 
 

@@ -36,7 +36,9 @@ class Operation:
 
     @property
     def place(self) -> str:
-        return f"node {quoted(self.name)}" if self.name else f"the node of {quoted(next(filter(None, self.outputs), ''))}"
+        return (
+            f"node {quoted(self.name)}" if self.name else f"the node of {quoted(next(filter(None, self.outputs), ''))}"
+        )
 
     @property
     def subgraphs(self) -> list["Graph"]:

@@ -33,7 +33,9 @@ def modernise(operation: Operation) -> None:
         return
     opset, names = BECAME_INPUTS.get(operation.op, (0, []))
     if operation.opset < opset and len(operation.inputs) == 1:
-        operation.inputs += [np.asarray(operation.attributes.pop(n)) if n in operation.attributes else "" for n in names]
+        operation.inputs += [
+            np.asarray(operation.attributes.pop(n)) if n in operation.attributes else "" for n in names
+        ]
     for opset, upgrade in _upgrades.get(operation.op, []):
         if operation.opset < opset:
             upgrade(operation)

@@ -83,7 +83,9 @@ class GraphReader:
     ) -> Graph:
         operations = list(map(self._operation, nodes))
         defined = set(initializers)
-        for name in [port.name for port in inputs if port.name] + [name for op in operations for name in op.outputs if name]:
+        for name in [port.name for port in inputs if port.name] + [
+            name for op in operations for name in op.outputs if name
+        ]:
             if name in defined:
                 raise InvalidModelError(f"value {quoted(name)} is defined twice")
             defined.add(name)

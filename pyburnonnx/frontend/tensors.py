@@ -58,7 +58,9 @@ class TensorReader:
                 f"{offset + length:,}; the file may be cut off, or a Git LFS pointer"
             )
         if bits < 8:
-            return numpy_helper.to_array(TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(data)))
+            return numpy_helper.to_array(
+                TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(data))
+            )
         return np.frombuffer(data, dtype).reshape(tuple(tensor.dims))
 
     def _map(self, location: str) -> memoryview:

@@ -49,7 +49,11 @@ class DType(Enum):
         self.is_int = "int" in self.numpy.name
         self.is_unsigned = self.numpy.name.startswith("uint")
         self.bits: int = (
-            ml_dtypes.finfo(self.numpy).bits if self.is_float else ml_dtypes.iinfo(self.numpy).bits if self.is_int else 8
+            ml_dtypes.finfo(self.numpy).bits
+            if self.is_float
+            else ml_dtypes.iinfo(self.numpy).bits
+            if self.is_int
+            else 8
         )
 
     def __str__(self) -> str:

@@ -180,7 +180,9 @@ def select(condition: Condition, a: Dim, b: Dim) -> Dim:
     rust, args = _alike(a, b)
     typed = [f"{arg}_usize" if isinstance(arg, int) else arg for arg in args]
     ends = (*bounds(a), *bounds(b))
-    return _integer("chosen", "if {} {{ {} }} else {{ {} }}", condition, *typed, rust=rust, within=(min(ends), max(ends)))
+    return _integer(
+        "chosen", "if {} {{ {} }} else {{ {} }}", condition, *typed, rust=rust, within=(min(ends), max(ends))
+    )
 
 
 def wrapped(index: Dim, size: Dim) -> Dim:

@@ -102,10 +102,13 @@ class Tensor(Value, Variable):
         Variable.__init__(self, hint)
         self.dtype = dtype
         self.shape = shape
+        self.constant: Constant | None = None  # its value, if that is known at conversion
 
 
 class Stored(Tensor):
     """A constant in the weights file."""
+
+    constant: Constant
 
     def __init__(self, constant: Constant) -> None:
         super().__init__(constant.dtype, constant.shape)

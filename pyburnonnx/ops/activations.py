@@ -67,12 +67,12 @@ def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
 
 @operator("HardSwish", precise=True)
 def hard_swish(x: Value) -> Value:
-    return x * hard_sigmoid(x, alpha=1 / 6)
+    return call("hard_swish({})", x)
 
 
 @operator("Swish", precise=True)
 def swish(x: Value, *, alpha: float = 1.0) -> Value:
-    return x * sigmoid(x * alpha)
+    return call("silu({})", x) if alpha == 1 else x * sigmoid(x * alpha)
 
 
 @operator("Softplus", precise=True)

@@ -28,7 +28,12 @@ def literal(
     value_string: str | None = None,
     value_strings: list[str] | None = None,
 ) -> Value:
-    forms: list[tuple[Any, Any]] = [(value, None), (sparse_value, None), (value_string, object), (value_strings, object)]
+    forms: list[tuple[Any, Any]] = [
+        (value, None),
+        (sparse_value, None),
+        (value_string, object),
+        (value_strings, object),
+    ]
     forms += [(value_float, np.float32), (value_floats, np.float32), (value_int, np.int64), (value_ints, np.int64)]
     given = [np.asarray(content, dtype) for content, dtype in forms if content is not None]
     if len(given) != 1:

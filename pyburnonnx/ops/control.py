@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from pyburnonnx.algebra.control import branch, loop, stacked, truth
+from pyburnonnx.algebra.control import Undecided, branch, loop, outcome, stacked, truth
 from pyburnonnx.algebra.forms import RankMismatch
-from pyburnonnx.algebra.homes import constant, item, on_host, require
+from pyburnonnx.algebra.homes import constant, item, on_host
 from pyburnonnx.algebra.movement import flip, pick
 from pyburnonnx.errors import Refusal
 from pyburnonnx.frontend.opsets import LEGACY
@@ -12,22 +12,20 @@ from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import BOOL
 from pyburnonnx.ir.scalars import LONGEST_AXIS, Dim
 from pyburnonnx.ir.values import Value
-from pyburnonnx.ops.registry import Site, Subgraph, operator
+from pyburnonnx.ops.registry import Subgraph, operator
 
 Ints = list[int] | None
 
 
 @operator("If")
-def if_(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph, site: Site) -> list[Any]:
-    holds = truth(condition)
-    if isinstance(item(holds), bool):
-        return then_branch() if item(holds) else else_branch()
+def if_(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Any]:
+    holds = outcome(item(condition))
+    if isinstance(holds, bool):
+        return then_branch() if holds else else_branch()
     try:
-        return branch(item(holds), then_branch, else_branch)
+        return branch(holds, then_branch, else_branch)
     except RankMismatch:
-        keeps_then = site.guess()
-    require(item(holds if keeps_then else ~holds), "these inputs take a branch of an If whose rank the rest of the model cannot use")
-    return then_branch() if keeps_then else else_branch()
+        raise Undecided(holds) from None
 
 
 @operator("Loop")
@@ -52,7 +50,9 @@ def loop_(limit: Value | None = None, condition: Value | None = None, *state: An
     if condition is None and limit is None:
         # ONNX calls this an endless loop, but onnxruntime lets the body stop it.
         condition = always
-    final, collected = loop(count, [truth(always if condition is None else condition), *state], conditional, until_false=True)
+    final, collected = loop(
+        count, [truth(always if condition is None else condition), *state], conditional, until_false=True
+    )
     return [*final[1:], *map(stacked, collected)]
 
 
@@ -71,19 +71,25 @@ def scan(
     length = scanned[0].shape[axes[0]]
 
     def step(k: Dim, carried: list[Any]) -> tuple[list[Any], list[Value]]:
-        slices = [pick(x, axis, length - 1 - k if back else k) for x, axis, back in zip(scanned, axes, backwards, strict=True)]
+        slices = [
+            pick(x, axis, length - 1 - k if back else k) for x, axis, back in zip(scanned, axes, backwards, strict=True)
+        ]
         results = body(*carried, *slices)
         return results[: len(state)], results[len(state) :]
 
     final, collected = loop(length, state, step)
-    for items, axis, back in zip(collected, *(given or [0] * len(collected) for given in (scan_output_axes, scan_output_directions)), strict=True):
+    for items, axis, back in zip(
+        collected, *(given or [0] * len(collected) for given in (scan_output_axes, scan_output_directions)), strict=True
+    ):
         output = stacked(items, axis, length)
         final.append(flip(output, axis) if back else output)
     return final
 
 
 @operator("Scan", domain=LEGACY)
-def batched_scan(lengths: Value | None, *inputs: Value, body: Subgraph, num_scan_inputs: int, directions: Ints = None) -> list[Any]:
+def batched_scan(
+    lengths: Value | None, *inputs: Value, body: Subgraph, num_scan_inputs: int, directions: Ints = None
+) -> list[Any]:
     if lengths is not None:
         raise Refusal("sequence_lens of opset 8 is not supported; export the model for opset 9 or later")
 

@@ -61,8 +61,12 @@ def conv_transpose(
     whole = [(size - 1) * stride + extent + more for size, stride, extent, more in axes]
     if output_shape:
         totals = [size - wanted for size, wanted in zip(whole, output_shape[-window.rank :])]
-        window = window.sharing([sizes.maximum(total, 0) for total in totals], "SAME_UPPER" if auto_pad == "SAME_UPPER" else "SAME_LOWER")
-        window = replace(window, pads=tuple((before, total - before) for (before, _), total in zip(window.pads, totals)))
+        window = window.sharing(
+            [sizes.maximum(total, 0) for total in totals], "SAME_UPPER" if auto_pad == "SAME_UPPER" else "SAME_LOWER"
+        )
+        window = replace(
+            window, pads=tuple((before, total - before) for (before, _), total in zip(window.pads, totals))
+        )
     elif auto_pad.startswith("SAME"):
         totals = [size - before * stride for size, before, stride in zip(whole, x.shape[2:], window.strides)]
         window = window.sharing([sizes.maximum(total, 0) for total in totals], auto_pad)
@@ -76,17 +80,33 @@ def conv_transpose(
     return result if bias is None else result + along(bias, 1, x.rank)
 
 
-def _transposed(x: Value, weight: Value, bias: Value | None, window: Window, extra: tuple[int, ...], groups: int) -> Value:
+def _transposed(
+    x: Value, weight: Value, bias: Value | None, window: Window, extra: tuple[int, ...], groups: int
+) -> Value:
     padding = tuple(before for before, _ in window.pads)
     axes = zip(x.shape[2:], window.strides, window.extents, padding, extra)
     sides = [sizes.as_size((size - 1) * stride + extent - 2 * cut + more) for size, stride, extent, cut, more in axes]
     name, channels, layer = f"ConvTranspose{window.rank}d", [weight.shape[0], weight.shape[1] * groups], None
     if is_weight(weight):
-        config, settings = config_of(name, channels, window, bias, {"padding": padding, "padding_out": extra, "groups": groups})
+        config, settings = config_of(
+            name, channels, window, bias, {"padding": padding, "padding_out": extra, "groups": groups}
+        )
         layer = Layer(name.lower(), name, config, tuple(settings), {"weight": 1, "bias": 2})
-    template = f"conv_transpose{window.rank}d({{}}, {{}}, {{:some}}, ConvTransposeOptions::new({{}}, {{}}, {{}}, {{}}, {{}}))"
+    template = (
+        f"conv_transpose{window.rank}d({{}}, {{}}, {{:some}}, ConvTransposeOptions::new({{}}, {{}}, {{}}, {{}}, {{}}))"
+    )
     geometry = map(list, (window.strides, padding, extra, window.dilations))
-    return call(template, x, weight, bias, *geometry, groups, op="conv_transpose", shape=(x.shape[0], channels[1], *sides), layer=layer)
+    return call(
+        template,
+        x,
+        weight,
+        bias,
+        *geometry,
+        groups,
+        op="conv_transpose",
+        shape=(x.shape[0], channels[1], *sides),
+        layer=layer,
+    )
 
 
 def _transposed_by_spreading(x: Value, weight: Value, bias: None, window: Window, _: object, groups: int) -> Value:
@@ -126,7 +146,9 @@ def deform_conv(
 
 
 @operator("Col2Im", precise=True)
-def col2im(x: Value, image: Value, block: Value, *, dilations: Ints = None, pads: Ints = None, strides: Ints = None) -> Value:
+def col2im(
+    x: Value, image: Value, block: Value, *, dilations: Ints = None, pads: Ints = None, strides: Ints = None
+) -> Value:
     window = Window.of(list(map(sizes.as_size, ints(block))), strides, dilations, pads)
     sides = [sizes.as_size(size) + sum(pair) for size, pair in zip(ints(image), window.pads, strict=True)]
     batch, channels = x.shape[0], sizes.floor_div(x.shape[1], product(window.kernel))

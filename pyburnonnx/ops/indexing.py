@@ -4,10 +4,10 @@ import functools
 
 import numpy as np
 
-from pyburnonnx.algebra.creation import arange, full, positions
-from pyburnonnx.algebra.homes import call, fold, ints, known, static
-from pyburnonnx.algebra.movement import along, chunks, crop, expand, flatten, flip, reshape, take, unsqueeze
-from pyburnonnx.algebra.pointwise import add, as_indices, cast, maximum, remainder, where
+from pyburnonnx.algebra.creation import full, positions
+from pyburnonnx.algebra.homes import call, fold, ints, known
+from pyburnonnx.algebra.movement import along, chunks, crop, expand, flatten, flip, reshape, take
+from pyburnonnx.algebra.pointwise import add, as_indices, cast, remainder, where
 from pyburnonnx.errors import Refusal
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import BOOL, I32, I64
@@ -15,6 +15,7 @@ from pyburnonnx.ir.scalars import LONGEST_AXIS, Dim, Native, Shape, product
 from pyburnonnx.ir.values import Value
 from pyburnonnx.ops.registry import one_of, operator
 
+TO_THE_END = 10**9  # tf2onnx writes this for an open end
 UPDATES = {"none": "Assign", "add": "Add", "mul": "Mul", "min": "Min", "max": "Max", "mean": "Add"}
 
 
@@ -28,7 +29,9 @@ def slice_(x: Value, starts: Value, ends: Value, axes: Value | None = None, step
             x = _slice_axis(x, x.axis(axis), start, end, step)
         else:
             shape = x.shape_with(axis, None) if isinstance(axis, int) else [None] * x.rank  # type: ignore[arg-type]
-            x = call("slice_axis({}, {}, {}, {}, {})", x, *(Native(n, I64) for n in (axis, start, end, step)), shape=shape)
+            x = call(
+                "slice_axis({}, {}, {}, {}, {})", x, *(Native(n, I64) for n in (axis, start, end, step)), shape=shape
+            )
     return x
 
 
@@ -36,13 +39,17 @@ def _slice_axis(x: Value, axis: int, start: Dim, end: Dim, step: int) -> Value:
     if step == 0:
         raise Refusal("its step is 0, so the model is invalid")
     size = x.shape[axis]
+    if isinstance(end, int) and end >= TO_THE_END and not isinstance(size, int):
+        end = LONGEST_AXIS
     if step < 0:
         high = sizes.clamp(sizes.wrapped(start, size), 0, size - 1) + 1
         low = sizes.minimum(sizes.clamp(sizes.wrapped(end, size), -1, size - 1) + 1, high)
         backwards = flip(crop(x, axis, low, high), axis)
         return crop(backwards, axis, 0, backwards.shape[axis], min(-step, LONGEST_AXIS))
     low, high = (sizes.clamp(sizes.wrapped(edge, size), 0, size) for edge in (start, end))
-    ordered = high == size or (sizes.nonnegative(end - start) and (sizes.nonnegative(start) or sizes.nonnegative(-end - 1)))
+    ordered = high == size or (
+        sizes.nonnegative(end - start) and (sizes.nonnegative(start) or sizes.nonnegative(-end - 1))
+    )
     high = high if ordered else sizes.maximum(high, low)
     length = sizes.minimum(size, -start) if high == size and isinstance(start, int) and start < 0 else None
     return crop(x, axis, low, high, min(step, LONGEST_AXIS), length=length)
@@ -64,7 +71,9 @@ def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
 def take_along(x: Value, axis: int, indices: Value) -> Value:
     """`indices` are not negative, and have the sizes of `x` on the other axes."""
     axis = x.axis(axis)
-    folded = fold(("along", axis), lambda a, i: np.take_along_axis(a, i, axis), x, indices, shape=indices.shape, dtype=x.dtype)
+    folded = fold(
+        ("along", axis), lambda a, i: np.take_along_axis(a, i, axis), x, indices, shape=indices.shape, dtype=x.dtype
+    )
     return call("{}.gather({}, {})", x, axis, indices, op="elements", shape=indices.shape) if folded is None else folded
 
 
@@ -89,7 +98,9 @@ def _rows(x: Value, indices: Value, batch_dims: int = 0) -> tuple[Value, Value]:
     indexed = x.shape[: batch_dims + depth]
     coordinates = [positions(indices, axis) for axis in range(batch_dims)]
     coordinates += map(from_start, chunks(indices, -1, depth), indexed[batch_dims:])
-    return reshape(x, (product(indexed), *x.shape[len(indexed) :])), reshape(_offsets(coordinates, indexed), indices.shape[:-1])
+    return reshape(x, (product(indexed), *x.shape[len(indexed) :])), reshape(
+        _offsets(coordinates, indexed), indices.shape[:-1]
+    )
 
 
 @operator("GatherND")
@@ -110,7 +121,8 @@ def scatter_rows(x: Value, offsets: Value, updates: Value, reduction: str = "non
     result = call("update_rows({}, {}, {}, {})", rows, offsets, updates, update)
     if reduction == "mean":
         ones = [full((count, 1), 1, x.dtype) for count in (x.shape[0], offsets.size)]
-        result /= scatter_rows(ones[0], offsets, ones[1], "add")
+        counts = scatter_rows(ones[0], offsets, ones[1], "add")
+        result = (result if x.dtype.is_float else result - remainder(result, counts)) / counts
     return reshape(result, x.shape)
 
 
@@ -128,7 +140,9 @@ def scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int = 0,
 
 
 @operator("TensorScatter")
-def tensor_scatter(cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear") -> Value:
+def tensor_scatter(
+    cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear"
+) -> Value:
     places = positions(update, axis) + (0 if starts is None else along(starts, 0, cache.rank))
     if one_of("mode", mode, {"linear": False, "circular": True}):
         places = remainder(places, cache.shape[axis])

@@ -25,15 +25,17 @@ def matmul(a: Value, b: Value) -> Value:
 
 
 @operator("Gemm")
-def gemm(a: Value, b: Value, c: Value | None = None, *, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0) -> Value:
-    if (a.rank, b.rank) != (2, 2):
-        raise Refusal("its operands are not matrices, so the model is invalid")
-    a, b, c = swap_axes(a) if transA else a, swap_axes(b) if transB else b, c if beta else None
+def gemm(
+    a: Value, b: Value, c: Value | None = None, *, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
+) -> Value:
+    if b.rank != 2:
+        raise Refusal("its second operand is not a matrix, so the model is invalid")
+    a, b, c = swap_axes(a) if transA and a.rank > 1 else a, swap_axes(b) if transB else b, c if beta else None
     if a.dtype.is_int and (alpha % 1 or beta % 1):
         return cast(gemm(*(x if x is None else cast(x, F64) for x in (a, b, c)), alpha=alpha, beta=beta), a.dtype)
     # Without simplification, weights keep burn-onnx's keys, and it makes a layer only of this form.
     as_layer = builder().settings.simplify or (transB == alpha == beta == 1 and not transA)
-    has_bias = c is not None and network.is_weight(c) and c.shape in (b.shape[1:], (1, b.shape[1]))
+    has_bias = c is not None and network.is_weight(c) and c.shape in (b.shape[1:], (1, b.shape[1])) and c.rank <= a.rank
     if as_layer and has_bias and alpha == beta == 1 and a.dtype.is_float and network.is_weight(b):
         return network.linear(a, b, flatten(c))  # type: ignore[arg-type]
     result = network.matmul(a, b, as_layer) * alpha

@@ -5,11 +5,11 @@ from typing import Any
 
 from pyburnonnx.algebra.creation import arange, full, pad
 from pyburnonnx.algebra.homes import call, ints
-from pyburnonnx.algebra.movement import expand, flatten, permute, reshape, squeeze
-from pyburnonnx.algebra.pointwise import absolute, sqrt
+from pyburnonnx.algebra.movement import flatten, permute, reshape, squeeze
+from pyburnonnx.algebra.pointwise import absolute, as_value, sqrt
 from pyburnonnx.algebra.reduction import arg_extreme, extreme_values, greatest, mean, total
 from pyburnonnx.algebra.windows import Window
-from pyburnonnx.algebra.pointwise import as_value
+from pyburnonnx.errors import Refusal
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.scalars import product
 from pyburnonnx.ir.values import Value
@@ -53,7 +53,9 @@ def _pool(kind: str, x: Value, window: Window, fill: Any) -> Value:
             x = (greatest if kind == "max" else mean)(window.slide(x, k), [-1], keep=False)
         return x
     padding = [before for before, _ in window.pads]
-    options = ".with_stride({2})" + ".with_padding({3})" * any(padding) + ".with_dilation({4})" * (max(window.dilations) > 1)
+    options = (
+        ".with_stride({2})" + ".with_padding({3})" * any(padding) + ".with_dilation({4})" * (max(window.dilations) > 1)
+    )
     options += ".with_count_include_pad(true)" * (kind == "avg" and any(padding))
     template = f"{kind}_pool{window.rank}d({{0}}, {kind.capitalize()}PoolOptions::new({{1}}){options})"
     geometry = list(window.kernel), list(window.strides), padding, list(window.dilations)
@@ -69,7 +71,10 @@ def max_pool(x: Value, *, storage_order: int = 0, **geometry: Any) -> list[Any]:
         sides = x.shape[:1:-1] if storage_order else x.shape[2:]
         order = range(x.rank - 1, 1, -1) if storage_order else range(2, x.rank)
         offsets = permute(reshape(arange(x.size), (*x.shape[:2], *sides)), [0, 1, *order])
-        values, places = (flatten(window.patches(pad(y, window.pads, fill)), *range(1, x.rank + 1)) for y, fill in ((x, lowest), (offsets, -1)))
+        values, places = (
+            flatten(window.patches(pad(y, window.pads, fill)), *range(1, x.rank + 1))
+            for y, fill in ((x, lowest), (offsets, -1))
+        )
         return squeeze(take_along(places, -1, arg_extreme("argmax", values, -1)), -1)
 
     return [_pool("max", x, window, lowest), indices]
@@ -79,6 +84,8 @@ def max_pool(x: Value, *, storage_order: int = 0, **geometry: Any) -> list[Any]:
 def average_pool(x: Value, *, count_include_pad: int = 0, **geometry: Any) -> Value:
     declared, window = _windows(x, **geometry)
     counted = declared if count_include_pad else declared.unpadded
+    if count_include_pad and declared != window and max(window.dilations) > 1:
+        raise Refusal("ONNX and onnxruntime disagree on the count of a dilated window that ceil_mode lets overhang")
     means = _pool("avg", x, window, 0)
     if counted == window:
         return means
@@ -114,7 +121,15 @@ def global_lp_pool(x: Value, *, p: int = 2) -> Value:
 
 
 @operator("MaxUnpool")
-def max_unpool(x: Value, indices: Value, output_shape: Value | None = None, *, kernel_shape: list[int], pads: Ints = None, strides: Ints = None) -> Value:
+def max_unpool(
+    x: Value,
+    indices: Value,
+    output_shape: Value | None = None,
+    *,
+    kernel_shape: list[int],
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
     window = Window.of(kernel_shape, strides, None, pads).over(x, "NOTSET")
     axes = zip(x.shape[2:], window.strides, window.kernel, window.pads)
     shape = [*x.shape[:2], *((size - 1) * stride + length - sum(pair) for size, stride, length, pair in axes)]

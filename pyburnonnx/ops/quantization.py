@@ -13,7 +13,7 @@ from pyburnonnx.algebra.pointwise import add, cast, clip, equal, maximum, minimu
 from pyburnonnx.algebra.reduction import greatest, least
 from pyburnonnx.errors import Refusal
 from pyburnonnx.ir import sizes
-from pyburnonnx.ir.dtypes import F32, F64, I32, U8, DType
+from pyburnonnx.ir.dtypes import F32, I32, U8, DType
 from pyburnonnx.ir.scalars import Dim, product
 from pyburnonnx.ir.values import Constant, Value
 from pyburnonnx.ops.casts import convert
@@ -44,7 +44,9 @@ def centred(x: Value, zero: Value | None, shaped: Callable[[Value], Value] = lam
 
 @operator("DequantizeLinear")
 @operator("DequantizeLinear", domain=MICROSOFT)
-def dequantize(x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0) -> Value:
+def dequantize(
+    x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+) -> Value:
     shaped = functools.partial(spread, x=x, axis=axis, block_size=block_size)
     dtype = DType.from_code(output_dtype) if output_dtype else scale.dtype.held_as
     return cast(centred(x, zero, shaped) * shaped(cast(scale, F32)), dtype)
@@ -53,7 +55,15 @@ def dequantize(x: Value, scale: Value, zero: Value | None = None, *, axis: int =
 @operator("QuantizeLinear")
 @operator("QuantizeLinear", domain=MICROSOFT)
 def quantize(
-    x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0, precision: int = 0, saturate: int = 1
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
 ) -> Value:
     dtype = DType.from_code(output_dtype) if output_dtype else U8 if zero is None else zero.dtype
     working = DType.from_code(precision) if precision else scale.dtype.held_as if scale.dtype.is_float else F32
@@ -97,7 +107,9 @@ def _bounding(weight: Value, zero: Value | None, shaped: Callable[[Value], Value
 
 
 def _per_row(parameter: Value) -> Value:
-    return reshape(parameter, ()) if parameter.size == 1 else unsqueeze(parameter, 1) if parameter.rank == 1 else parameter
+    return (
+        reshape(parameter, ()) if parameter.size == 1 else unsqueeze(parameter, 1) if parameter.rank == 1 else parameter
+    )
 
 
 @operator("MatMulInteger")
@@ -108,14 +120,18 @@ def matmul_integer(a: Value, b: Value, a_zero: Value | None = None, b_zero: Valu
         return network.matmul(cast(left, I32), cast(right, I32))
 
     def product_of(start: Dim, stop: Dim) -> Value:
-        parts = [x if (start, stop) == (0, depth) else crop(x, axis, start, stop) for x, axis in ((left, -1), (right, inner))]
+        parts = [
+            x if (start, stop) == (0, depth) else crop(x, axis, start, stop) for x, axis in ((left, -1), (right, inner))
+        ]
         return network.matmul(*parts)  # type: ignore[arg-type]
 
     return _exact_sum(product_of, depth, 1, _bounding(b, b_zero, lambda zero: zero), inner)
 
 
 @operator("ConvInteger")
-def conv_integer(x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None, *, group: int = 1, **geometry: Any) -> Value:
+def conv_integer(
+    x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None, *, group: int = 1, **geometry: Any
+) -> Value:
     per_filter = functools.partial(along, axis=0, rank=w.rank)
     grouped, weight = reshape(centred(x, x_zero), x.shape_with(1, group, w.shape[1])), centred(w, w_zero, per_filter)
 
@@ -123,7 +139,9 @@ def conv_integer(x: Value, w: Value, x_zero: Value | None = None, w_zero: Value 
         channels = reshape(crop(grouped, 2, start, stop), x.shape_with(1, group * (stop - start)))
         return conv(channels, crop(weight, 1, start, stop), group=group, **geometry)
 
-    return _exact_sum(product_of, w.shape[1], product(w.shape[2:]), _bounding(w, w_zero, per_filter), tuple(range(1, w.rank)))
+    return _exact_sum(
+        product_of, w.shape[1], product(w.shape[2:]), _bounding(w, w_zero, per_filter), tuple(range(1, w.rank))
+    )
 
 
 def requantized(sums: Value, scale: Value, y_scale: Value, y_zero: Value) -> Value:
@@ -132,16 +150,31 @@ def requantized(sums: Value, scale: Value, y_scale: Value, y_zero: Value) -> Val
 
 
 @operator("QLinearMatMul")
-def qlinear_matmul(a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value, y_scale: Value, y_zero: Value) -> Value:
+def qlinear_matmul(
+    a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value, y_scale: Value, y_zero: Value
+) -> Value:
     floats = a.dtype.is_float or b.dtype.is_float
-    sums = network.matmul(centred(a, a_zero, _per_row), centred(b, b_zero)) if floats else matmul_integer(a, b, a_zero, b_zero)
+    sums = (
+        network.matmul(centred(a, a_zero, _per_row), centred(b, b_zero))
+        if floats
+        else matmul_integer(a, b, a_zero, b_zero)
+    )
     b_scale = reshape(b_scale, ()) if b_scale.size == 1 else b_scale
     return requantized(sums, cast(_per_row(a_scale), F32) * cast(b_scale, F32), y_scale, y_zero)
 
 
 @operator("QLinearConv")
 def qlinear_conv(
-    x: Value, x_scale: Value, x_zero: Value, w: Value, w_scale: Value, w_zero: Value, y_scale: Value, y_zero: Value, bias: Value | None = None, **geometry: Any
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    w: Value,
+    w_scale: Value,
+    w_zero: Value,
+    y_scale: Value,
+    y_zero: Value,
+    bias: Value | None = None,
+    **geometry: Any,
 ) -> Value:
     sums = conv_integer(x, w, x_zero, w_zero, **geometry)
     sums = sums if bias is None else sums + along(bias, 1, x.rank)

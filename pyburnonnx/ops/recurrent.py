@@ -7,7 +7,7 @@ from typing import Any
 
 from pyburnonnx.algebra.control import loop, stacked
 from pyburnonnx.algebra.creation import full
-from pyburnonnx.algebra.movement import chunks, crop, flip, move_axis, pick, stack, swap_axes, unsqueeze
+from pyburnonnx.algebra.movement import chunks, flip, move_axis, pick, stack, swap_axes, unsqueeze
 from pyburnonnx.algebra.network import linear
 from pyburnonnx.algebra.pointwise import clip as clamp
 from pyburnonnx.algebra.pointwise import sigmoid, tanh, where
@@ -54,7 +54,7 @@ class Direction:
         return linear(hidden, self.recurrence, self.hidden_bias)
 
 
-def _activations(names: list[str], alphas: list[float], betas: list[float]) -> Iterator[Activation]:
+def activations_named(names: list[str], alphas: list[float], betas: list[float]) -> Iterator[Activation]:
     given = {"alpha": iter(alphas), "beta": iter(betas)}
     for name in names:
         function, defaults = one_of("an activation", name.lower(), ACTIVATIONS)
@@ -79,11 +79,15 @@ def _run(
     backwards = one_of("direction", direction, {"forward": [False], "reverse": [True], "bidirectional": [False, True]})
     hidden, count = sizes.agree(recurrences.shape[2], hidden_size or recurrences.shape[2]), len(usual_activations)
     x = swap_axes(x, 0, 1) if layout else x
-    chosen = list(_activations(activations or usual_activations * 2, activation_alpha or [], activation_beta or []))
+    chosen = list(
+        activations_named(activations or usual_activations * 2, activation_alpha or [], activation_beta or [])
+    )
     passes = []
     for d, backward in enumerate(backwards):
         pair = (None, None) if biases is None else chunks(pick(biases, 0, d), 0, 2)
-        own = Direction(d, swap_axes(pick(recurrences, 0, d)), pair[0], pair[1], chosen[d * count : (d + 1) * count], clip)
+        own = Direction(
+            d, swap_axes(pick(recurrences, 0, d)), pair[0], pair[1], chosen[d * count : (d + 1) * count], clip
+        )
         state = [full((x.shape[1], hidden), 0, x.dtype) if s is None else pick(s, layout, d) for s in initial]
         projected = linear(x, swap_axes(pick(weights, 0, d)), own.input_bias)
         passes.append(_sweep(partial(cell, own), projected, state, lengths, backward))
@@ -116,7 +120,15 @@ def _sweep(cell: Cell, projected: Value, state: list[Value], lengths: Value | No
 
 
 @operator("RNN", precise=True)
-def rnn(x: Value, w: Value, r: Value, b: Value | None = None, lengths: Value | None = None, h: Value | None = None, **options: Any) -> list[Value]:
+def rnn(
+    x: Value,
+    w: Value,
+    r: Value,
+    b: Value | None = None,
+    lengths: Value | None = None,
+    h: Value | None = None,
+    **options: Any,
+) -> list[Value]:
     def cell(own: Direction, given: Value, state: list[Value]) -> list[Value]:
         return [own.gate(0, given + own.from_state(state[0]))]
 
@@ -125,7 +137,15 @@ def rnn(x: Value, w: Value, r: Value, b: Value | None = None, lengths: Value | N
 
 @operator("GRU", precise=True)
 def gru(
-    x: Value, w: Value, r: Value, b: Value | None = None, lengths: Value | None = None, h: Value | None = None, *, linear_before_reset: int = 0, **options: Any
+    x: Value,
+    w: Value,
+    r: Value,
+    b: Value | None = None,
+    lengths: Value | None = None,
+    h: Value | None = None,
+    *,
+    linear_before_reset: int = 0,
+    **options: Any,
 ) -> list[Value]:
     def cell(own: Direction, given: Value, state: list[Value]) -> list[Value]:
         (hidden,), (given_update, given_reset, given_new) = state, chunks(given, 1, 3)
@@ -134,7 +154,9 @@ def gru(
             kept_new *= own.gate(0, given_reset + kept_reset)
         else:
             biases = [None] * 3 if own.hidden_bias is None else chunks(own.hidden_bias, 0, 3)
-            update, reset, new = (partial(linear, weight=m, bias=bias) for m, bias in zip(chunks(own.recurrence, 1, 3), biases))
+            update, reset, new = (
+                partial(linear, weight=m, bias=bias) for m, bias in zip(chunks(own.recurrence, 1, 3), biases)
+            )
             kept_update, kept_new = update(hidden), new(hidden * own.gate(0, given_reset + reset(hidden)))
         share = own.gate(0, given_update + kept_update)
         return [(1 - share) * own.gate(1, given_new + kept_new) + share * hidden]

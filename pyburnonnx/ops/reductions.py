@@ -88,7 +88,9 @@ def top_k(x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int =
     if count == 1:
         indices = arg_extreme("argmax" if largest else "argmin", x, axis)
     else:
-        indices = call("top_indices({}, {}, {}, {})", x, axis, count, bool(largest), shape=x.shape_with(axis, count), dtype=I64)
+        indices = call(
+            "top_indices({}, {}, {}, {})", x, axis, count, bool(largest), shape=x.shape_with(axis, count), dtype=I64
+        )
     return [take_along(x, axis, indices), indices]
 
 

@@ -28,7 +28,6 @@ class Site:
 
     outputs: list[str]
     opset: int
-    guess: Callable[[], bool]  # true at first; false when the model is traced again after that led to a blocker
 
 
 @dataclass(frozen=True)

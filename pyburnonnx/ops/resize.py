@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from pyburnonnx.algebra.homes import call, elements, ints, item, known, on_host
-from pyburnonnx.algebra.movement import flatten, pick, squeeze, unsqueeze
 from pyburnonnx.algebra.pointwise import as_value, cast, clip, round_even, where
 from pyburnonnx.errors import Refusal
 from pyburnonnx.frontend.opsets import LEGACY
@@ -113,7 +112,10 @@ def resize(
     stretches = [s for s in stretches if crops or s.size != s.length or item(s.scale) != 1]
     if not stretches:
         return x
-    if not (antialias or exclude_outside) and (native := _native(x, stretches, mode, mapping, nearest_mode)) is not None:
+    if (
+        not (antialias or exclude_outside)
+        and (native := _native(x, stretches, mode, mapping, nearest_mode)) is not None
+    ):
         return native
     if mode == "nearest":
         position = one_of("nearest_mode", nearest_mode, ROUNDINGS).replace("{}", _source(mapping))
@@ -126,7 +128,7 @@ def resize(
     for s in stretches:
         y = call(template, *s.arguments(y), *extra, shape=y.shape_with(s.axis, s.length))
     for s in stretches if crops else []:
-        template = f"fill_outside({{0}}, {{1}}, {{3}}, |i| {_source(mapping)}, {{8}})"
+        template = f"fill_outside({{0}}, {{1}}, {{3}}, |i| {_source(mapping)}, {{8:f32}})"
         y = call(template, *s.arguments(y), np.float32(extrapolation_value))
     if y.dtype is x.dtype:
         return y
@@ -139,19 +141,29 @@ def _native(x: Value, stretches: list[Stretch], mode: str, mapping: str, roundin
     if x.rank != 4 or not x.dtype.is_float or any(s.axis < 2 for s in stretches):
         return None
     scales = [known(s.scale) for s in stretches]
-    enlarges = all(scale is not None and float(scale).is_integer() for scale in scales) and all(s.exact for s in stretches)
-    repeats = (mapping, rounding) == ("asymmetric", "floor") or (mapping.endswith("half_pixel") and rounding.startswith("round"))
+    enlarges = all(scale is not None and float(scale).is_integer() for scale in scales) and all(
+        s.exact for s in stretches
+    )
+    repeats = (mapping, rounding) == ("asymmetric", "floor") or (
+        mapping.endswith("half_pixel") and rounding.startswith("round")
+    )
     if mode == "nearest" and enlarges and repeats:
         options = "InterpolateMode::Nearest)"
     elif mode == "linear" and mapping == "align_corners":
         options = "InterpolateMode::Bilinear)"
-    elif mode == "linear" and all(s.exact for s in stretches) and (mapping == "half_pixel" or (enlarges and repeats and mapping != "asymmetric")):
+    elif (
+        mode == "linear"
+        and all(s.exact for s in stretches)
+        and (mapping == "half_pixel" or (enlarges and repeats and mapping != "asymmetric"))
+    ):
         options = "InterpolateMode::Bilinear).with_align_corners(false)"
     else:
         return None
     lengths = {s.axis: s.length for s in stretches}
     shape = [lengths.get(axis, size) for axis, size in enumerate(x.shape)]
-    return call(f"interpolate({{}}, InterpolateOptions::new({options}.with_output_size({{}}))", x, shape[2:], shape=shape)
+    return call(
+        f"interpolate({{}}, InterpolateOptions::new({options}.with_output_size({{}}))", x, shape[2:], shape=shape
+    )
 
 
 @operator("Upsample", domain=LEGACY, precise=True)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from pyburnonnx.algebra.creation import arange, full
-from pyburnonnx.algebra.homes import call, item
-from pyburnonnx.algebra.movement import chunks, expand, flatten, reshape, unsqueeze
+from pyburnonnx.algebra.homes import call, ints, item
+from pyburnonnx.algebra.movement import along, chunks, expand, flatten, pick, reshape, unsqueeze
 from pyburnonnx.algebra.pointwise import absolute, as_value, cast, clip, floor, remainder, round_even, where
 from pyburnonnx.algebra.reduction import total
 from pyburnonnx.ir import sizes
@@ -18,7 +18,9 @@ CUBIC = -0.75
 
 
 @operator("GridSample", precise=True)
-def grid_sample(x: Value, grid: Value, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros") -> Value:
+def grid_sample(
+    x: Value, grid: Value, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
+) -> Value:
     batch, channels, *sides = x.shape
     one_of("padding_mode", padding_mode, ["zeros", "border", "reflection"])
     points = product(grid.shape[1:-1])
@@ -54,6 +56,18 @@ def _taps(coordinate: Value, size: Dim, aligned: bool, mode: str, padding: str) 
     return cast(clip(pixels, 0, size - 1), I64), weights
 
 
+@operator("AffineGrid", precise=True)
+def affine_grid(theta: Value, size: Value, *, align_corners: int = 0) -> Value:
+    sides = list(map(sizes.as_size, ints(size)[2:]))
+    grid = reshape(pick(theta, 2, len(sides)), (theta.shape[0], *[1] * len(sides), len(sides)))
+    for axis, side in enumerate(sides):
+        steps = arange(side, theta.dtype) * 2
+        places = (steps / sizes.maximum(side - 1, 1) if align_corners else (steps + 1) / side) - 1
+        column = reshape(pick(theta, 2, len(sides) - 1 - axis), (theta.shape[0], *[1] * len(sides), len(sides)))
+        grid += along(places, axis + 1, grid.rank) * column
+    return grid
+
+
 @operator("RoiAlign", precise=True)
 def roi_align(
     x: Value,
@@ -67,25 +81,56 @@ def roi_align(
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
 ) -> Value:
-    centred = one_of("coordinate_transformation_mode", coordinate_transformation_mode, {"half_pixel": True, "output_half_pixel": False})
+    centred = one_of(
+        "coordinate_transformation_mode",
+        coordinate_transformation_mode,
+        {"half_pixel": True, "output_half_pixel": False},
+    )
     bins, takes_max = [output_height, output_width], one_of("mode", mode, {"avg": False, "max": True})
     boxes = regions * spatial_scale - 0.5 * centred
     shape = (regions.shape[0], x.shape[1], *bins)
-    return call("roi_align({}, {}, {}, {}, {}, {}, {})", x, boxes, images, bins, max(sampling_ratio, 0), centred, takes_max, shape=shape)
+    return call(
+        "roi_align({}, {}, {}, {}, {}, {}, {})",
+        x,
+        boxes,
+        images,
+        bins,
+        max(sampling_ratio, 0),
+        centred,
+        takes_max,
+        shape=shape,
+    )
 
 
 @operator("MaxRoiPool", precise=True)
 def max_roi_pool(x: Value, regions: Value, *, pooled_shape: list[int], spatial_scale: float = 1.0) -> Value:
     height, width = pooled_shape
     shape = (regions.shape[0], x.shape[1], height, width)
-    return call("max_roi_pool({}, {}, {}, {})", x, regions, [height, width], np.float32(spatial_scale), shape=shape)
+    return call("max_roi_pool({}, {}, {}, {:f32})", x, regions, [height, width], np.float32(spatial_scale), shape=shape)
 
 
 @operator("NonMaxSuppression")
 def non_max_suppression(
-    boxes: Value, scores: Value, most: Value | None = None, overlap: Value | None = None, least: Value | None = None, *, center_point_box: int = 0
+    boxes: Value,
+    scores: Value,
+    most: Value | None = None,
+    overlap: Value | None = None,
+    least: Value | None = None,
+    *,
+    center_point_box: int = 0,
 ) -> Value:
     count = 0 if most is None else sizes.maximum(item(most), 0)
-    limits = [Native(default if limit is None else item(limit), F32) for limit, default in ((overlap, 0.0), (least, -np.inf))]
+    limits = [
+        Native(default if limit is None else item(limit), F32) for limit, default in ((overlap, 0.0), (least, -np.inf))
+    ]
     template = "non_max_suppression({}, {}, {}, {}, {}, {})"
-    return call(template, boxes, scores, sizes.minimum(count, boxes.shape[1]), *limits, bool(center_point_box), shape=(None, 3), dtype=I64)
+    return call(
+        template,
+        boxes,
+        scores,
+        sizes.minimum(count, boxes.shape[1]),
+        *limits,
+        bool(center_point_box),
+        shape=(None, 3),
+        dtype=I64,
+    )

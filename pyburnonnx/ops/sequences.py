@@ -13,7 +13,7 @@ from pyburnonnx.algebra.pointwise import as_indices
 from pyburnonnx.errors import Refusal
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import BOOL, F32, DType
-from pyburnonnx.ir.scalars import Dim, compute, Size
+from pyburnonnx.ir.scalars import Dim, Size, compute
 from pyburnonnx.ir.values import Absent, Listed, Option, OptionalType, SequenceType, TensorType, Value, Vector
 from pyburnonnx.ops.registry import Subgraph, operator
 
@@ -22,7 +22,11 @@ Items = Listed | Vector
 
 
 def _length(sequence: Items) -> Dim:
-    return len(sequence.items) if isinstance(sequence, Listed) else Size.of(compute("len", "{:ref}.len()", sequence, rust="usize"))
+    return (
+        len(sequence.items)
+        if isinstance(sequence, Listed)
+        else Size.of(compute("len", "{:ref}.len()", sequence, rust="usize"))
+    )
 
 
 def _position(sequence: Items, position: Value | None, default: Dim) -> Dim:
@@ -89,7 +93,14 @@ def split_to_sequence(x: Value, split: Value | None = None, *, axis: int = 0, ke
     if split is not None and split.rank:
         if static(split.size):
             return Listed(x.dtype, tuple(movement.split(x, axis, list(map(sizes.as_size, ints(split))))))
-        return create(SequenceType(x.dtype, x.shape_with(axis, None)), "split", "split_at_lengths({}, {}, {})", device(x), axis, device(split))  # type: ignore[no-any-return, arg-type]
+        return create(
+            SequenceType(x.dtype, x.shape_with(axis, None)),
+            "split",
+            "split_at_lengths({}, {}, {})",
+            device(x),
+            axis,
+            device(split),
+        )  # type: ignore[no-any-return, arg-type]
     step = 1 if split is None else sizes.as_size(item(split))
     count = sizes.ceil_div(size, step)
 

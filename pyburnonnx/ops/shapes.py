@@ -99,7 +99,9 @@ def split(x: Value, lengths: Value | None = None, *, axis: int = 0, num_outputs:
 
 
 @operator("Pad")
-def pad(x: Value, pads: Value, value: Value | None = None, axes: Value | None = None, *, mode: str = "constant") -> Value:
+def pad(
+    x: Value, pads: Value, value: Value | None = None, axes: Value | None = None, *, mode: str = "constant"
+) -> Value:
     amounts, chosen = ints(pads), list(range(x.rank)) if axes is None else ints(axes)
     sizes.agree(len(amounts), 2 * len(chosen))
     pairs: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
@@ -115,7 +117,9 @@ def pad(x: Value, pads: Value, value: Value | None = None, axes: Value | None = 
 def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     batch, channels, height, width = x.shape
     depth, b = sizes.floor_div(channels, blocksize**2), blocksize
-    parts, order = one_of("mode", mode, {"DCR": ((b, b, depth), (0, 3, 4, 1, 5, 2)), "CRD": ((depth, b, b), (0, 1, 4, 2, 5, 3))})
+    parts, order = one_of(
+        "mode", mode, {"DCR": ((b, b, depth), (0, 3, 4, 1, 5, 2)), "CRD": ((depth, b, b), (0, 1, 4, 2, 5, 3))}
+    )
     moved = movement.permute(movement.reshape(x, (batch, *parts, height, width)), order)
     return movement.reshape(moved, (batch, depth, height * b, width * b))
 

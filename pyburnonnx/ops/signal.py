@@ -4,14 +4,38 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from pyburnonnx.algebra.creation import arange, pad
+from pyburnonnx.algebra.creation import arange
 from pyburnonnx.algebra.homes import item, static
-from pyburnonnx.algebra.movement import crop, move_axis, narrow, pick, reshape, stack, swap_axes, unsqueeze, windows, with_axis_first
+from pyburnonnx.algebra.movement import (
+    crop,
+    move_axis,
+    narrow,
+    pick,
+    reshape,
+    stack,
+    swap_axes,
+    unsqueeze,
+    windows,
+    with_axis_first,
+)
 from pyburnonnx.algebra.network import matmul
-from pyburnonnx.algebra.pointwise import as_value, cast, cos, equal, floor, log1p, exp, maximum, mul, remainder, sin, where
+from pyburnonnx.algebra.pointwise import (
+    as_value,
+    cast,
+    cos,
+    equal,
+    exp,
+    floor,
+    log1p,
+    maximum,
+    mul,
+    remainder,
+    sin,
+    where,
+)
 from pyburnonnx.errors import Refusal
 from pyburnonnx.ir import sizes
-from pyburnonnx.ir.dtypes import F32, F64, I64, DType
+from pyburnonnx.ir.dtypes import F32, F64, DType
 from pyburnonnx.ir.scalars import Dim
 from pyburnonnx.ir.values import Constant, Value
 from pyburnonnx.ops.registry import operator
@@ -44,7 +68,9 @@ def _transform(x: Complex, period: Dim, count: Dim, sign: int) -> tuple[Value, V
         return _times(x, _turns(length, count, period, sign, dtype), partial(matmul, as_layer=False))
     other = sizes.floor_div(period, factor)
     real, imaginary = (part if part is None else swap_axes(reshape(part, (*batch, factor, other))) for part in x)
-    turned = _times(_transform((real, imaginary), factor, factor, sign), _turns(other, factor, period, sign, dtype), mul)  # type: ignore[arg-type]
+    turned = _times(
+        _transform((real, imaginary), factor, factor, sign), _turns(other, factor, period, sign, dtype), mul
+    )  # type: ignore[arg-type]
     parts = _transform((swap_axes(turned[0]), swap_axes(turned[1])), other, other, sign)
     real, imaginary = (crop(reshape(swap_axes(part), (*batch, period)), -1, 0, count) for part in parts)
     return real, imaginary
@@ -57,17 +83,27 @@ def _parts(x: Value, components: Dim) -> Complex:
 
 
 @operator("DFT", precise=True)
-def dft(x: Value, dft_length: Value | None = None, axis: Value | None = None, *, inverse: int = 0, onesided: int = 0) -> Value:
+def dft(
+    x: Value, dft_length: Value | None = None, axis: Value | None = None, *, inverse: int = 0, onesided: int = 0
+) -> Value:
     def over(y: Value, axis: int) -> Value:
         size = y.shape[axis]
-        length = sizes.as_size(item(dft_length)) if dft_length is not None else 2 * (size - 1) if inverse and onesided else size
+        length = (
+            sizes.as_size(item(dft_length))
+            if dft_length is not None
+            else 2 * (size - 1)
+            if inverse and onesided
+            else size
+        )
         half = sizes.floor_div(length, 2) + 1
         y = move_axis(crop(y, axis, 0, sizes.minimum(size, half if inverse and onesided else length)), axis, -2)
         if inverse and onesided:
             # Each term but the first and the middle one also stands for its mirror image.
             k = unsqueeze(arange(y.shape[-2]), 1)
             y *= where(equal(k, 0) | equal(k * 2, length), as_value(1, y.dtype), 2)
-        parts = _transform(_parts(y, x.shape[-1]), length, half if onesided and not inverse else length, 1 if inverse else -1)
+        parts = _transform(
+            _parts(y, x.shape[-1]), length, half if onesided and not inverse else length, 1 if inverse else -1
+        )
         result = move_axis(stack(parts[: 1 if inverse and onesided else 2], -1), -2, axis)
         return result / length if inverse else result
 
@@ -76,15 +112,25 @@ def dft(x: Value, dft_length: Value | None = None, axis: Value | None = None, *,
 
 
 @operator("STFT", precise=True)
-def stft(signal: Value, step: Value, window: Value | None = None, frame_length: Value | None = None, *, onesided: int = 1) -> Value:
+def stft(
+    signal: Value, step: Value, window: Value | None = None, frame_length: Value | None = None, *, onesided: int = 1
+) -> Value:
     signal = unsqueeze(signal, 2) if signal.rank == 2 else signal
-    length = window.size if window is not None else signal.shape[1] if frame_length is None else sizes.as_size(item(frame_length))
+    length = (
+        window.size
+        if window is not None
+        else signal.shape[1]
+        if frame_length is None
+        else sizes.as_size(item(frame_length))
+    )
     frames = windows(signal, 1, length, sizes.as_size(item(step)))
     return dft(swap_axes(frames if window is None else frames * window), onesided=onesided)
 
 
 @operator("MelWeightMatrix")
-def mel_weights(bands: Value, dft_length: Value, rate: Value, low: Value, high: Value, *, output_datatype: int = F32.value) -> Value:
+def mel_weights(
+    bands: Value, dft_length: Value, rate: Value, low: Value, high: Value, *, output_datatype: int = F32.value
+) -> Value:
     count, length = (sizes.as_size(item(x)) for x in (bands, dft_length))
     working = F64 if static(count, length) else F32
     start, stop = (log1p(cast(reshape(edge, ()), working) / 700) for edge in (low, high))
@@ -92,5 +138,7 @@ def mel_weights(bands: Value, dft_length: Value, rate: Value, low: Value, high: 
     edges = floor(hertz * (length + 1) / cast(reshape(rate, ()), working))
     left, centre, right = (narrow(edges, 0, k, count) for k in range(3))
     bins = unsqueeze(arange(sizes.floor_div(length, 2) + 1, working), 1)
-    slopes = where(bins < centre, (bins - left) / maximum(centre - left, 1), (right - bins) / maximum(right - centre, 1))
+    slopes = where(
+        bins < centre, (bins - left) / maximum(centre - left, 1), (right - bins) / maximum(right - centre, 1)
+    )
     return cast(where(equal(bins, centre), 1, maximum(slopes, 0)), DType.from_code(output_datatype))

@@ -16,7 +16,9 @@ def _each_tensor(step: Callable[..., Sequence[Value]], inputs: Sequence[Value], 
 
 
 @operator("Momentum", domain=TRAINING)
-def momentum(rate: Value, count: Value, *inputs: Value, alpha: float, beta: float, mode: str, norm_coefficient: float) -> list[Value]:
+def momentum(
+    rate: Value, count: Value, *inputs: Value, alpha: float, beta: float, mode: str, norm_coefficient: float
+) -> list[Value]:
     def step(x: Value, gradient: Value, velocity: Value) -> list[Value]:
         gradient = x * norm_coefficient + gradient
         velocity = velocity * alpha + gradient * where(count > 0, as_value(beta, x.dtype), 1)
@@ -27,7 +29,14 @@ def momentum(rate: Value, count: Value, *inputs: Value, alpha: float, beta: floa
 
 
 @operator("Adagrad", domain=TRAINING)
-def adagrad(rate: Value, count: Value, *inputs: Value, decay_factor: float = 0, epsilon: float = 1e-6, norm_coefficient: float = 0) -> list[Value]:
+def adagrad(
+    rate: Value,
+    count: Value,
+    *inputs: Value,
+    decay_factor: float = 0,
+    epsilon: float = 1e-6,
+    norm_coefficient: float = 0,
+) -> list[Value]:
     def step(x: Value, gradient: Value, squares: Value) -> list[Value]:
         gradient = x * norm_coefficient + gradient
         squares += square(gradient)
@@ -39,7 +48,14 @@ def adagrad(rate: Value, count: Value, *inputs: Value, decay_factor: float = 0, 
 
 @operator("Adam", domain=TRAINING)
 def adam(
-    rate: Value, count: Value, *inputs: Value, alpha: float = 0.9, beta: float = 0.999, epsilon: float = 1e-6, norm_coefficient: float = 0, norm_coefficient_post: float = 0
+    rate: Value,
+    count: Value,
+    *inputs: Value,
+    alpha: float = 0.9,
+    beta: float = 0.999,
+    epsilon: float = 1e-6,
+    norm_coefficient: float = 0,
+    norm_coefficient_post: float = 0,
 ) -> list[Value]:
     def step(x: Value, gradient: Value, first: Value, second: Value) -> list[Value]:
         gradient, steps = x * norm_coefficient + gradient, cast(count, x.dtype)

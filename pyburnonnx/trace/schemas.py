@@ -58,7 +58,9 @@ def body_of(operation: Operation, inputs: list[Any]) -> FunctionProto:
     version = max((v for v in versions if v <= operation.opset), default=min(versions))
     if schema.has_context_dependent_function:
         attributes = {name: _as_proto(value) for name, value in operation.attributes.items()}
-        node = helper.make_node(operation.op, operation.inputs, operation.outputs, domain=operation.domain, **attributes)  # type: ignore[arg-type]
+        node = helper.make_node(
+            operation.op, operation.inputs, operation.outputs, domain=operation.domain, **attributes
+        )  # type: ignore[arg-type]
         types = [_type_proto(x).SerializeToString() for x in inputs]
         data = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
     else:

@@ -19,7 +19,22 @@ from pyburnonnx.ir.values import Maps, Opaque, OptionalType, SequenceType, Tenso
 from pyburnonnx.settings import Settings
 
 # A result of these is a shape if an input is one.
-KEEP_SHAPES = {"Abs", "Add", "Cast", "Concat", "Div", "Gather", "Identity", "Max", "Min", "Mod", "Mul", "Neg", "Slice", "Sub"}
+KEEP_SHAPES = {
+    "Abs",
+    "Add",
+    "Cast",
+    "Concat",
+    "Div",
+    "Gather",
+    "Identity",
+    "Max",
+    "Min",
+    "Mod",
+    "Mul",
+    "Neg",
+    "Slice",
+    "Sub",
+}
 
 
 def declared(name: str, proto: TypeProto, settings: Settings) -> Port:
@@ -50,7 +65,9 @@ def check_settings(graph: Graph, settings: Settings) -> None:
     for given, known, what in ((settings.shapes, names, "input"), (settings.dims, sorted(labels - {""}), "size")):
         for name in given:
             if name not in known:
-                raise UsageError(f"the model has no {what} {quoted(name)}; it has: {', '.join(map(quoted, known)) or 'none'}")
+                raise UsageError(
+                    f"the model has no {what} {quoted(name)}; it has: {', '.join(map(quoted, known)) or 'none'}"
+                )
 
 
 class Signature:
@@ -60,7 +77,10 @@ class Signature:
         self._measured = 0  # how many nodes the inputs took
         self._shapes = {op.inputs[0] for op in graph.operations if op.op == "ConstantOfShape" and op.inputs}
         for op in graph.operations:
-            if op.op == "Shape" or (op.op in KEEP_SHAPES and self._shapes.intersection(op.reads()[: 1 if op.op in ("Gather", "Slice") else None])):
+            if op.op == "Shape" or (
+                op.op in KEEP_SHAPES
+                and self._shapes.intersection(op.reads()[: 1 if op.op in ("Gather", "Slice") else None])
+            ):
                 self._shapes.update(op.outputs)
 
     def parameter(self, port: Port) -> Any:
@@ -119,9 +139,13 @@ class Signature:
 
     def _checks(self) -> Iterator[Node]:
         for tensor, port in self._tensors:
-            if not all(isinstance(dim, Size) and dim.scalar and dim.scalar.same_as is dim.scalar for dim in tensor.shape):
+            if not all(
+                isinstance(dim, Size) and dim.scalar and dim.scalar.same_as is dim.scalar for dim in tensor.shape
+            ):
                 message = f"input `{re.sub(r'[^A-Za-z0-9_./:-]', '_', port.name)[:80]}` has the wrong shape"
-                yield Node("assert", f'assert_eq!({{:ref}}.dims(), {{}}, "{message}")', (tensor, list(tensor.shape)), [])
+                yield Node(
+                    "assert", f'assert_eq!({{:ref}}.dims(), {{}}, "{message}")', (tensor, list(tensor.shape)), []
+                )
 
 
 def _axis(label: str) -> Scalar:

@@ -9,18 +9,22 @@ from typing import Any
 from onnx import FunctionProto
 
 import pyburnonnx.ops  # noqa: F401
+from pyburnonnx.algebra.control import Undecided, assume, branch
+from pyburnonnx.algebra.homes import item, on_host, require
 from pyburnonnx.errors import Blocker, InvalidModelError, Refusal, printable, quoted
 from pyburnonnx.frontend.load import Model
 from pyburnonnx.frontend.model import Graph, Operation
 from pyburnonnx.ir.builder import builder
-from pyburnonnx.ir.dtypes import Array
+from pyburnonnx.ir.dtypes import BOOL, Array
 from pyburnonnx.ir.graph import Origin
+from pyburnonnx.ir.scalars import Scalar
 from pyburnonnx.ir.values import Constant, Value
 from pyburnonnx.ops.registry import OPERATORS, Site
 from pyburnonnx.trace import schemas
 
 DEEPEST_NESTING = 32  # of subgraphs and function calls
 MOST_OPERATIONS = 2_000_000  # with every function call expanded
+MOST_FORKS, LONGEST_FORK = 4, 100  # how often, and for how many nodes, the rest of a graph is written twice
 SMALL_CONSTANT = 2**24  # bytes; Constant nodes up to this size are merged if they are equal
 
 BLOCKED = object()  # stands for a value that a blocker keeps from being computed
@@ -42,7 +46,7 @@ class Tracer:
         self._constants: dict[Any, Constant] = {}
         self._calls: list[Any] = []
         self._numbers = itertools.count(1)
-        self._steps = 0
+        self._steps = self._forks = 0
 
     def trace(self, inputs: Sequence[Any]) -> list[Any]:
         return self._graph(self.model.graph, inputs, ChainMap(self.values))
@@ -51,10 +55,50 @@ class Tracer:
         values.update(zip((port.name for port in graph.inputs), inputs))
         for name, array in graph.initializers.items():
             values[name] = self._constant(array, name)
-        for operation in graph.operations:
-            outputs = self._step(operation, values)
-            values.update(zip(operation.outputs, outputs))
+        return self._rest(graph, 0, values)
+
+    def _rest(self, graph: Graph, position: int, values: ChainMap[str, Any]) -> list[Any]:
+        """The graph's outputs, from the operation at `position` on."""
+        while position < len(graph.operations):
+            operation = graph.operations[position]
+            try:
+                values.update(zip(operation.outputs, self._step(operation, values)))
+                position += 1
+            except Undecided as undecided:
+                if (results := self._both_ways(undecided.condition, graph, position, values)) is not None:
+                    return results
+                self._guess(undecided.condition)
         return [values[port.name] for port in graph.outputs]
+
+    def _both_ways(
+        self, condition: Scalar, graph: Graph, position: int, values: ChainMap[str, Any]
+    ) -> list[Any] | None:
+        """A short rest of a graph can go into both branches, if its outputs then agree in rank."""
+
+        def arm() -> list[Any]:
+            return _unblocked(self._rest(graph, position, values.new_child()))
+
+        self._forks += 1
+        if self._forks > MOST_FORKS or len(graph.operations) - position > LONGEST_FORK:
+            return None
+        before = dict(self.blockers), list(self.guesses)
+        try:
+            return branch(condition, arm, arm)
+        except (Blocked, Refusal):
+            self.blockers, self.guesses = before
+            return None
+
+    def _guess(self, condition: Scalar) -> None:
+        """Go on with one outcome, and make the other a run-time error."""
+        made = len(self.guesses)
+        holds = self._planned[made] if made < len(self._planned) else True
+        if not self.blockers:
+            self.guesses.append(holds)
+        value = on_host(condition, BOOL)
+        require(
+            item(value if holds else ~value), "these inputs take a branch whose rank the rest of the model cannot use"
+        )
+        assume(condition, holds)
 
     def _constant(self, array: Array, name: str) -> Any:
         """One value for each array, however often its graph is traced."""
@@ -120,7 +164,7 @@ class Tracer:
             return lambda *arguments: self._nested(None, graph, arguments, values.new_child())
 
         attributes = {name: subgraph(a) if isinstance(a, Graph) else a for name, a in operation.attributes.items()}
-        site = Site(operation.outputs, operation.opset, self._guess)
+        site = Site(operation.outputs, operation.opset)
         outputs = OPERATORS[operation.domain, operation.op](inputs, attributes, site)
         return [self._literal(outputs[0], operation)] if operation.op == "Constant" else outputs
 
@@ -144,22 +188,21 @@ class Tracer:
         if len(self._calls) >= DEEPEST_NESTING:
             raise InvalidModelError(f"its subgraphs and functions nest deeper than the limit of {DEEPEST_NESTING}")
         if len(inputs) != len(graph.inputs):
-            raise Refusal(f"its subgraph takes {len(graph.inputs)} values but gets {len(inputs)}, so the model is invalid")
+            raise Refusal(
+                f"its subgraph takes {len(graph.inputs)} values but gets {len(inputs)}, so the model is invalid"
+            )
         self._calls.append(call)
         try:
             results = self._graph(graph, inputs, values)
         finally:
             self._calls.pop()
-        if any(x is BLOCKED for x in results):
-            raise Blocked
-        return results
+        return _unblocked(results)
 
-    def _guess(self) -> bool:
-        if self.blockers:
-            return True
-        made = len(self.guesses)
-        self.guesses.append(self._planned[made] if made < len(self._planned) else True)
-        return self.guesses[-1]
+
+def _unblocked(results: list[Any]) -> list[Any]:
+    if any(x is BLOCKED for x in results):
+        raise Blocked
+    return results
 
 
 def next_guesses(failed: Sequence[bool]) -> list[bool] | None:

@@ -43,5 +43,5 @@ fn determinants(mut x: Tensor<3>) -> Tensor<1> {
             x = (others - factors * row).slice_dim(2, 1..);
         }
     }
-    reshaped(result, [batch])
+    result.reshaped([batch])
 }

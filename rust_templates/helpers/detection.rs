@@ -99,5 +99,5 @@ fn non_max_suppression(
         }
     }
     let rows = chosen.len() / 3;
-    reshaped(index_tensor(chosen, &device), [rows, 3])
+    index_tensor(chosen, &device).reshaped([rows, 3])
 }

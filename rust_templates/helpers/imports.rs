@@ -10,7 +10,8 @@ use burn::nn::conv::{ConvTranspose2dConfig, ConvTranspose3d, ConvTranspose3dConf
 use burn::nn::{BatchNorm, BatchNormConfig, GroupNorm, GroupNormConfig, InstanceNorm};
 use burn::nn::{InstanceNormConfig, LayerNorm, LayerNormConfig, Linear, LinearConfig, PRelu};
 use burn::nn::{PReluConfig, PaddingConfig1d, PaddingConfig2d, PaddingConfig3d};
-use burn::tensor::activation::{elu, gelu, leaky_relu, log_softmax, prelu, relu, sigmoid, softmax};
+use burn::tensor::activation::{elu, gelu, leaky_relu, log_softmax, prelu, relu, sigmoid};
+use burn::tensor::activation::{silu, softmax};
 use burn::tensor::kind::{Basic, Numeric, Ordered};
 use burn::tensor::module::{attention, avg_pool1d, avg_pool2d, batch_norm, conv1d, conv2d, conv3d};
 use burn::tensor::module::{conv_transpose1d, conv_transpose2d, conv_transpose3d, deform_conv2d};

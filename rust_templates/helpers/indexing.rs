@@ -38,7 +38,7 @@ fn nonzero<const D: usize>(x: Tensor<D, Bool>) -> Tensor<2, Int> {
         let stride: usize = dims[axis + 1..].iter().product();
         found.iter().map(move |offset| offset / stride % dims[axis])
     });
-    reshaped(index_tensor(coordinates, &device), [D, found.len()])
+    index_tensor(coordinates, &device).reshaped([D, found.len()])
 }
 
 /// The positions of the `count` largest or smallest elements; equal ones keep their order.

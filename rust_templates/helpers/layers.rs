@@ -12,12 +12,48 @@ fn attend(
     bias: Option<Tensor<4>>,
     scale: f64,
 ) -> Tensor<4> {
+    attention_weights(query, key, bias, scale).matmul(value)
+}
+
+/// `attend`, with zeros for a query from which the bias hides every key.
+fn attend_or_zero(
+    query: Tensor<4>,
+    key: Tensor<4>,
+    value: Tensor<4>,
+    bias: Option<Tensor<4>>,
+    scale: f64,
+) -> Tensor<4> {
+    let weights = attention_weights(query, key, bias, scale);
+    let blind = weights.clone().slice_dim(3, ..1).is_nan();
+    weights.matmul(value).mask_fill(blind, 0)
+}
+
+fn attention_weights(
+    query: Tensor<4>,
+    key: Tensor<4>,
+    bias: Option<Tensor<4>>,
+    scale: f64,
+) -> Tensor<4> {
     let scores = (query * scale).matmul(key.transpose());
-    let scores = match bias {
-        Some(bias) => scores + bias,
-        None => scores,
-    };
-    softmax(scores, 3).matmul(value)
+    softmax(bias.into_iter().fold(scores, |scores, bias| scores + bias), 3)
+}
+
+/// Scales the last axis to a root mean square of 1, and then by `gamma`.
+fn rms_norm<const D: usize>(x: Tensor<D>, gamma: Tensor<1>, epsilon: f64) -> Tensor<D> {
+    let spread = (x.clone().square().mean_dim(D - 1) + epsilon).sqrt();
+    x / spread * gamma.unsqueeze()
+}
+
+/// Rotary embedding: each element of the last axis's first half turns with its fellow in the second.
+fn rotary<const D: usize>(x: Tensor<D>, cos: Tensor<D>, sin: Tensor<D>) -> Tensor<D> {
+    let half = x.dims()[D - 1] / 2;
+    let turned = vec![-x.clone().slice_dim(D - 1, half..), x.clone().slice_dim(D - 1, ..half)];
+    x * cos + Tensor::cat(turned, D - 1) * sin
+}
+
+/// `x` times a ramp from 0 at -3 to 1 at 3.
+fn hard_swish<const D: usize>(x: Tensor<D>) -> Tensor<D> {
+    (x.clone() * (1.0 / 6.0) + 0.5).clamp(0.0, 1.0) * x
 }
 
 /// Normalises each group of channels, then scales and shifts each channel.
@@ -30,9 +66,9 @@ fn group_norm<const D: usize>(
 ) -> Tensor<D> {
     let shape = x.dims();
     let group_size = shape[1..].iter().product::<usize>() / groups;
-    let x = reshaped(x, [shape[0], groups, group_size]);
+    let x = x.reshaped([shape[0], groups, group_size]);
     let centred = x.clone() - x.mean_dim(2);
     let spread = (centred.clone().square().mean_dim(2) + epsilon).sqrt();
     let channels: [usize; D] = core::array::from_fn(|axis| if axis == 1 { shape[1] } else { 1 });
-    reshaped(centred / spread, shape) * gamma.reshape(channels) + beta.reshape(channels)
+    (centred / spread).reshaped(shape) * gamma.reshape(channels) + beta.reshape(channels)
 }

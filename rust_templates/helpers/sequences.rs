@@ -37,9 +37,3 @@ fn split_at_lengths<const D: usize, K: Basic>(
     };
     read_all(lengths).into_iter().map(part).collect()
 }
-
-/// A map from `labels` to scores for each row.
-fn zip_map<L: Ord + Clone, const N: usize>(scores: Tensor<2>, labels: [L; N]) -> Vec<BTreeMap<L, f32>> {
-    let pairs = |row: &[f32]| labels.iter().cloned().zip(row.iter().copied()).collect();
-    read_all(scores).chunks(N).map(pairs).collect()
-}

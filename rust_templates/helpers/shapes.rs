@@ -1,12 +1,15 @@
-/// `reshape`, except that a size of 0 means an empty axis.
-fn reshaped<const D: usize, const R: usize, K: Basic>(
-    x: Tensor<D, K>,
-    shape: [usize; R],
-) -> Tensor<R, K> {
-    if shape.contains(&0) && x.dims().contains(&0) {
-        return Tensor::empty(shape, (&x.device(), x.dtype()));
+trait Reshaped<K: Basic> {
+    /// `reshape`, except that a size of 0 means an empty axis.
+    fn reshaped<const R: usize>(self, shape: [usize; R]) -> Tensor<R, K>;
+}
+
+impl<const D: usize, K: Basic> Reshaped<K> for Tensor<D, K> {
+    fn reshaped<const R: usize>(self, shape: [usize; R]) -> Tensor<R, K> {
+        if shape.contains(&0) && self.dims().contains(&0) {
+            return Tensor::empty(shape, (&self.device(), self.dtype()));
+        }
+        self.reshape(shape)
     }
-    x.reshape(shape)
 }
 
 /// `reshape`, where -1 stands for what is left, and 0 may stand for the size at the same place.
@@ -23,7 +26,7 @@ fn reshape_inferring<const D: usize, const R: usize, K: Basic>(
     if let Some(axis) = wanted.iter().position(|&size| size == -1) {
         shape[axis] = dims.iter().product::<usize>() / shape.iter().product::<usize>().max(1);
     }
-    reshaped(x, shape)
+    x.reshaped(shape)
 }
 
 /// `expand`, also to an empty shape.
@@ -41,7 +44,7 @@ fn with_axes<const D: usize, const R: usize, K: Basic>(
 ) -> Tensor<R, K> {
     let mut sizes = x.dims().into_iter();
     let size = |axis| if axes.contains(&axis) { 1 } else { sizes.next().expect("bad axes") };
-    reshaped(x, core::array::from_fn(size))
+    x.reshaped(core::array::from_fn(size))
 }
 
 /// `x` without these axes, which have size 1.
@@ -51,7 +54,7 @@ fn without_axes<const D: usize, const R: usize, K: Basic>(
 ) -> Tensor<R, K> {
     let dims = x.dims();
     let mut kept = (0..D).filter(|axis| !axes.contains(axis));
-    reshaped(x, core::array::from_fn(|_| dims[kept.next().expect("bad axes")]))
+    x.reshaped(core::array::from_fn(|_| dims[kept.next().expect("bad axes")]))
 }
 
 /// ONNX's Slice on one axis: negative numbers count from the end, and the range is cut to fit.
