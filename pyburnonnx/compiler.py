@@ -9,7 +9,7 @@ from pyburnonnx.emit.source import Source
 from pyburnonnx.files import Content
 from pyburnonnx.frontend.load import Model, ModelSource, load
 from pyburnonnx.ir.program import Program
-from pyburnonnx.passes.pipeline import optimise
+from pyburnonnx.passes.pipeline import optimise, structure
 from pyburnonnx.settings import Settings
 from pyburnonnx.trace.program import trace
 
@@ -43,4 +43,5 @@ def convert(source: ModelSource, settings: Settings) -> Conversion:
     model = load(source)
     program = trace(model, settings)
     optimise(program.body, settings)
+    structure(program.body, settings)
     return Conversion(model, settings, program, Source(program, settings))

@@ -14,6 +14,8 @@ from pyburnonnx.ir.scalars import Native, Scalar, Size
 from pyburnonnx.ir.values import Opaque, Stored, Tensor
 
 LONGEST_CHAIN = 76  # characters, by estimate, so that most statements fit on a line
+LONGEST_NAME = 12  # characters of a name that a variable takes from a field
+NEW_MEANING = {"gather", "matmul", "attend", "attend_or_zero", "call"}
 NAMES_OF_SCALARS = {"less": "is_less", "equal": "is_equal", "read": "value", "min": "length", "len": "length"}
 
 
@@ -21,8 +23,8 @@ class Body:
     def __init__(self, block: Block, fields: Fields, reserved: Collection[str]) -> None:
         self._fields = fields
         self._scope = Scope(block, reserved)
-        self._chained: set[Variable] = set()  # written where they are used, without a name
-        self._last_field = ""
+        self._chained: dict[Any, Node] = {}  # written where they are used, without a name
+        self._last_field = self._inherited = ""  # of the current statement; they suggest a name for its result
         self.needs_device = any("{device}" in n.template or "{options}" in n.template for n in block.walk())
         self._device_source = next((x for x in block.parameters if isinstance(x, Tensor)), None)
         self.holds_device = self.needs_device and self._device_source is None
@@ -45,7 +47,7 @@ class Body:
 
     def _statements(self, block: Block) -> str:
         self._plan_chains(block)
-        return "".join(self._statement(node) for node in block.nodes if not self._chained.intersection(node.outputs))
+        return "".join(self._statement(node) for node in block.nodes if self._chained.keys().isdisjoint(node.outputs))
 
     def _results(self, block: Block) -> str:
         return grouped([self._argument(x) for x in block.results])
@@ -53,14 +55,15 @@ class Body:
     def _plan_chains(self, block: Block) -> None:
         """Choose the values that are used once, in this block, and keep their user's statement short."""
         uses, lengths = Counter(block.uses()), dict[Variable, int]()
+        producers = {x: node for node in block.nodes for x in node.outputs}
 
         def chain(user: Node | None, operands: list[Variable], length: int) -> int:
             for x in operands:
                 scalar = isinstance(x, Scalar)
                 if x in lengths and uses[x] == 1 and not (scalar and (x.hint or (user and x.rust == "usize"))):  # type: ignore[attr-defined]
-                    alias = x.producer is not None and x.producer.template == "{}"
+                    alias = producers[x].template == "{}"
                     if length + lengths[x] <= LONGEST_CHAIN or (alias and not scalar):
-                        self._chained.add(x)
+                        self._chained[x] = producers[x]
                         length += lengths[x]
             return length
 
@@ -79,7 +82,7 @@ class Body:
         if last and last.outputs and last.outputs == results and len(results) == len(block.results) == 1:
             # Clippy objects to a value that is named only to be returned.
             if last.unpack == "tuple" and last.op not in ("for", "while", "each", "push"):
-                self._chained.add(last.output)
+                self._chained[last.output] = last
         else:
             chain(None, [x for x in results if not x.hint], 0)
 
@@ -101,7 +104,7 @@ class Body:
             vector, item = self._argument(node.args[0], "ref"), self._argument(node.args[1])
             self._scope.adopt(node.output, vector)
             return f"{vector}.push({item});"
-        self._last_field = ""
+        self._last_field = self._inherited = ""
         expression = self._expression(node)
         if not node.outputs:
             return f"{expression};"
@@ -112,8 +115,15 @@ class Body:
 
     def _bind(self, node: Node) -> list[str]:
         scalar = NAMES_OF_SCALARS.get(node.op, "size" if getattr(node.output, "rust", "usize") == "usize" else "value")
+        field = "_".join(self._last_field.split("_")[-2:]) if len(self._last_field) > LONGEST_NAME else self._last_field
+        # A value that is only rearranged or adjusted keeps its name.
+        wishes = (
+            ["x", field * field[:1].isalpha(), self._inherited]
+            if field or node.op in NEW_MEANING
+            else [self._inherited, "x"]
+        )
         return [
-            self._scope.bind(x, scalar if isinstance(x, Scalar) else self._last_field)
+            self._scope.bind(x, *([scalar] if isinstance(x, Scalar) else wishes))
             if x is not None and self._scope.remaining[x]
             else "_"
             for x in node.outputs
@@ -175,8 +185,10 @@ class Body:
         if isinstance(x, Stored | Submodule) and (field := self._fields.of(x)):
             return f"self.{field.name}" + ".val()" * isinstance(x, Stored)
         last = self._scope.consume(x)
-        if x in self._chained and x.producer:
-            return self._expression(x.producer)
+        if x in self._chained:
+            return self._expression(self._chained[x])
+        if last and not self._inherited and isinstance(x, Tensor):
+            self._inherited = self._scope.names[x]
         copied = isinstance(x, Scalar) or (isinstance(x, Opaque) and x.copy)
         return self._scope.names[x] + ".clone()" * (not (last or borrow or copied))
 

@@ -36,7 +36,7 @@ def layer_weights(node: Node) -> dict[str, Any]:
 
 def owned_layers(root: Block, copy_shared: bool) -> set[Node]:
     """The nodes that become `burn::nn` modules. One that shares a matrix with other nodes stays a function call."""
-    nodes = list(every_node(root))
+    nodes = list(every_node(root, set()))
     users: dict[Stored, set[Hashable]] = {}
     for node in nodes:
         for x in variables([node.args, [block.results for block in node.blocks]]):
@@ -54,12 +54,13 @@ def layer_identity(node: Node) -> Hashable:
     return node.layer.config, repr(node.layer.settings), *layer_weights(node).values()
 
 
-def every_node(block: Block) -> Iterator[Node]:
+def every_node(block: Block, seen: set[Submodule]) -> Iterator[Node]:
     """The nodes of a module and of its submodules."""
     for node in block.walk():
         yield node
-        if node.args and isinstance(node.args[0], Submodule):
-            yield from every_node(node.args[0].body)
+        if node.args and isinstance(node.args[0], Submodule) and node.args[0] not in seen:
+            seen.add(node.args[0])
+            yield from every_node(node.args[0].body, seen)
 
 
 class Fields:

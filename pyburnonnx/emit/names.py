@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from os.path import commonprefix
 
 KEYWORDS = frozenset(
     """abstract as async await become box break const continue crate do dyn else enum extern false final fn for gen if
@@ -41,6 +42,8 @@ class Unique:
 
 def shortest_tails(paths: Sequence[tuple[str, ...]]) -> list[str]:
     """For each path, its shortest ending that no other path has, and that does not start with a number."""
+    shared = len(commonprefix([path[:-1] for path in paths if path]))  # type: ignore[arg-type]
+    paths = [path[shared:] for path in paths]
     endings = Counter(path[start:] for path in set(paths) for start in range(len(path)))
 
     def tail(path: tuple[str, ...]) -> tuple[str, ...]:

@@ -24,14 +24,14 @@ class Scope:
         self.remaining[x] -= 1
         return not self.remaining[x]
 
-    def bind(self, x: Variable, suggestion: str = "") -> str:
+    def bind(self, x: Variable, *suggestions: str) -> str:
         """Give `x` a name that no live value has."""
         hint = identifier(x.hint)
         if hint and not hint.strip("_0123456789"):
-            hint = f"{'size' if isinstance(x, Scalar) else 'input' if x.producer is None else 'x'}{hint}"
-        usual = "x" if not isinstance(x, Scalar) else suggestion or "size"
-        wishes = [hint] if hint else [usual] if isinstance(x, Scalar) else [usual, suggestion or "y", "y", "z"]
-        name = next(filter(self._is_free, itertools.chain(wishes, self._numbered(wishes[0]))))
+            hint = f"{'size' if isinstance(x, Scalar) else 'x'}{hint}"
+        usual = [*suggestions, "size"][:1] if isinstance(x, Scalar) else [*filter(None, suggestions), "x", "y", "z"]
+        wishes = [hint] if hint else usual
+        name = next(filter(self._is_free, itertools.chain(wishes, self._numbered(wishes[-3:][0]))))
         self.adopt(x, name)
         return name
 

@@ -221,7 +221,7 @@ def _unite(a: Scalar, b: Scalar) -> Size:
     A name alone proves nothing: some exporters give one name to axes of different lengths.
     """
     first, second = sorted((a.same_as, b.same_as), key=lambda scalar: scalar.serial)
-    for axis in builder().known["axes"]:
+    for axis in builder().known.get("axes", (a, b)):
         if axis.same_as is second:
             axis.same_as = first
     return Size.of(first)

@@ -73,14 +73,14 @@ def conv_transpose(
     else:
         window = window.over(x, auto_pad)
     if window.is_symmetric and window.rank <= 3 and all(more < stride for more, stride in zip(extra, window.strides)):
-        return _transposed(x, weight, bias, window, extra, group)
-    spread = _transposed if window.rank <= 3 else _transposed_by_spreading
+        return transposed(x, weight, bias, window, extra, group)
+    spread = transposed if window.rank <= 3 else _transposed_by_spreading
     result = spread(x, weight, None, window.unpadded, (0,) * window.rank, group)
     result = pad(result, [(-before, more - after) for (before, after), more in zip(window.pads, extra)])
     return result if bias is None else result + along(bias, 1, x.rank)
 
 
-def _transposed(
+def transposed(
     x: Value, weight: Value, bias: Value | None, window: Window, extra: tuple[int, ...], groups: int
 ) -> Value:
     padding = tuple(before for before, _ in window.pads)

@@ -1,9 +1,37 @@
 """The order of the passes."""
 
+from pyburnonnx.ir.builder import building
 from pyburnonnx.ir.graph import Block
+from pyburnonnx.passes import patterns, weights
+from pyburnonnx.passes.aliases import remove_aliases
 from pyburnonnx.passes.dead_code import remove_dead_code
+from pyburnonnx.passes.modules import Modules
+from pyburnonnx.passes.partition import partition
+from pyburnonnx.passes.repeats import fold_repeats
+from pyburnonnx.passes.rewriting import Rewriter, Rules
 from pyburnonnx.settings import Settings
 
 
 def optimise(body: Block, settings: Settings) -> None:
+    def rewrite(rules: Rules) -> None:
+        Rewriter(body, rules)
+        remove_aliases(body)
+        remove_dead_code(body)
+
     remove_dead_code(body)
+    with building(settings):
+        rewrite(weights.BIASES)
+        if settings.simplify:
+            rewrite(weights.RESHAPES)
+            rewrite(patterns.RULES)
+            rewrite(weights.tie_weights(body))
+            rewrite(weights.RULES)
+
+
+def structure(body: Block, settings: Settings) -> None:
+    """Make a tree of modules."""
+    if settings.partition:
+        modules = Modules(body, settings)
+        if settings.simplify:
+            fold_repeats(body, modules)
+        partition(body, modules)

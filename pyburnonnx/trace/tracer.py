@@ -24,7 +24,7 @@ from pyburnonnx.trace import schemas
 
 DEEPEST_NESTING = 32  # of subgraphs and function calls
 MOST_OPERATIONS = 2_000_000  # with every function call expanded
-MOST_FORKS, LONGEST_FORK = 4, 100  # how often, and for how many nodes, the rest of a graph is written twice
+MOST_FORKS, LONGEST_FORK = 8, 100  # how often, and for how many nodes, the rest of a graph is written twice
 SMALL_CONSTANT = 2**24  # bytes; Constant nodes up to this size are merged if they are equal
 
 BLOCKED = object()  # stands for a value that a blocker keeps from being computed

@@ -1,0 +1,193 @@
+"""Rules that recognise a layer which an exporter took apart. Constants must match exactly."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pyburnonnx.algebra import network
+from pyburnonnx.algebra.homes import call, constant, static
+from pyburnonnx.algebra.movement import made_by, swap_axes
+from pyburnonnx.algebra.pointwise import as_value, where
+from pyburnonnx.ir.graph import Node
+from pyburnonnx.ir.values import Tensor, Value
+from pyburnonnx.passes.rewriting import Rewriter, Rules, applied, both_orders, is_number, rule
+
+RULES: Rules = {}
+ABSORBS_SCORES = -1e30  # a score added to this leaves it unchanged in f32
+
+
+def _operand(x: Any, op: str) -> Any:
+    return node.args[0] if (node := made_by(x, op)) else None
+
+
+def _factors(x: Any, depth: int = 3) -> list[Any]:
+    """The factors of a product, however it is bracketed."""
+    if depth and (node := made_by(x, "mul", "square")):
+        return [factor for arg in (node.args * 2)[:2] for factor in _factors(arg, depth - 1)]
+    return [x]
+
+
+def _is_product(x: Any, *expected: Any) -> bool:
+    """Whether `x` is the product of these tensors and numbers."""
+
+    def matches(y: Any, wanted: list[Any]) -> bool:
+        if len(wanted) == 1:
+            return y is wanted[0] or (isinstance(wanted[0], float) and is_number(y, wanted[0]))
+        if not (node := made_by(y, "mul", "square")):
+            return False
+        a, b = (node.args * 2)[:2]
+        splits = (
+            ([w for k, w in enumerate(wanted) if bits >> k & 1], [w for k, w in enumerate(wanted) if not bits >> k & 1])
+            for bits in range(1, 2 ** len(wanted) - 1)
+        )
+        return any(matches(a, left) and matches(b, right) for left, right in splits)
+
+    return matches(x, list(expected))
+
+
+def _erf_argument(gate: Any) -> Any:
+    scaled = _operand(applied(gate, "add", 1), "erf")
+    x = applied(scaled, "div", math.sqrt(2))
+    return applied(scaled, "mul", math.sqrt(0.5)) if x is None else x
+
+
+def _tanh_argument(gate: Any) -> Any:
+    polynomial = made_by(applied(_operand(applied(gate, "add", 1), "tanh"), "mul", math.sqrt(2 / math.pi)), "add")
+    pairs = both_orders(polynomial) if polynomial else []
+    return next((x for x, cubic in pairs if _is_product(cubic, x, x, x, 0.044715)), None)
+
+
+@rule(RULES, "mul")
+def gelu(graph: Rewriter, node: Node) -> Value | None:
+    """`0.5 * x * (1 + erf(x / √2))`, or its approximation by tanh."""
+    for gate in _factors(node.output, depth=2):
+        for x, approximate in ((_erf_argument(gate), False), (_tanh_argument(gate), True)):
+            if x is not None and not x.dtype.is_half and _is_product(node.output, x, gate, 0.5):
+                return network.gelu(x, approximate)
+    return None
+
+
+@rule(RULES, "mul")
+def silu(graph: Rewriter, node: Node) -> Value | None:
+    return next((call("silu({})", x) for x, gate in both_orders(node) if _operand(gate, "sigmoid") is x), None)
+
+
+def _clamped(x: Any, high: float) -> Any:
+    node = made_by(x, "clamp")
+    return node.args[0] if node and is_number(node.args[1], 0) and is_number(node.args[2], high) else None
+
+
+@rule(RULES, "mul", "div")
+def hard_swish(graph: Rewriter, node: Node) -> Value | None:
+    """`x * clamp(x / 6 + 0.5, 0, 1)`, or `x * clamp(x + 3, 0, 6) / 6`."""
+    sixfold = made_by(applied(node.output, node.op, 6 if node.op == "div" else 1 / 6), "mul")
+    for x, gate in both_orders(sixfold) if sixfold else []:
+        if applied(_clamped(gate, 6), "add", 3) is x:
+            return call("hard_swish({})", x)
+    for x, gate in both_orders(node) if node.op == "mul" else []:
+        if applied(applied(_clamped(gate, 1), "add", 0.5), "mul", 1 / 6) is x:
+            return call("hard_swish({})", x)
+    return None
+
+
+def _mean_over_last_axis(x: Any) -> Any:
+    node = made_by(x, "mean")
+    return node.args[0] if node and node.args[1] == [x.rank - 1] else None
+
+
+def _divisor(node: Node) -> tuple[Any, Any]:
+    """The two sides of a quotient, or of a product with a reciprocal."""
+    if node.op == "div":
+        return node.args
+    return next(
+        ((x, d) for x, factor in both_orders(node) if (d := _operand(factor, "recip")) is not None), (None, None)
+    )
+
+
+@rule(RULES, "div", "mul")
+def normalisation(graph: Rewriter, node: Node) -> Value | None:
+    """`x / sqrt(mean(x²) + epsilon)` is an RMS norm, and a layer norm if `x` was centred. Weights join it later."""
+    x, divisor = _divisor(node)
+    shifted = made_by(_operand(divisor, "sqrt"), "add")
+    if shifted is None or not isinstance(epsilon := shifted.args[1], float | np.floating) or not math.isfinite(epsilon):
+        return None
+    if x.dtype.is_half or not static(x.shape[-1]) or not _is_product(_mean_over_last_axis(shifted.args[0]), x, x):
+        return None
+    ones, centring = constant(np.ones(x.shape[-1]), x.dtype), made_by(x, "sub")
+    if centring and _mean_over_last_axis(centring.args[1]) is centring.args[0]:
+        return network.layer_norm(centring.args[0], ones, None, epsilon)
+    return network.rms_norm(x, ones, epsilon)
+
+
+@rule(RULES, "add")
+def rotary(graph: Rewriter, node: Node) -> Value | None:
+    """`x * cos + cat(-second half of x, first half of x) * sin`"""
+    for plain, turned in both_orders(node):
+        straight, crossed = made_by(plain, "mul"), made_by(turned, "mul")
+        for x, cos in both_orders(straight) if straight and crossed else []:
+            for halves, sin in both_orders(crossed):  # type: ignore[arg-type]
+                if all(isinstance(y, Tensor) for y in (x, cos, sin)) and _swaps_halves(made_by(halves, "cat"), x):
+                    return network.rotary(x, cos, sin) if x.shape == node.output.shape else None
+    return None
+
+
+def _swaps_halves(joined: Node | None, x: Value) -> bool:
+    if (
+        joined is None
+        or len(joined.args[0]) != 2
+        or joined.args[1] != x.rank - 1
+        or not isinstance(size := x.shape[-1], int)
+    ):
+        return False
+    second, first = made_by(_operand(joined.args[0][0], "neg"), "slice_dim"), made_by(joined.args[0][1], "slice_dim")
+    spans = ((first, 0, size // 2), (second, size // 2, size))
+    return size % 2 == 0 and all(
+        part and part.args[0] is x and part.args[1:] == (x.rank - 1, a, b, 1) for part, a, b in spans
+    )
+
+
+def _unscaled(graph: Rewriter, x: Any) -> tuple[Any, float]:
+    """`x` as a tensor times a number."""
+    node = graph.sole(x, "mul", "div")
+    if node is None or not isinstance(node.args[1], np.floating) or not 0 < abs(node.args[1]) < math.inf:
+        return x, 1.0
+    inner, scale = _unscaled(graph, node.args[0])
+    return inner, scale * float(node.args[1]) ** (1 if node.op == "mul" else -1)
+
+
+def _masked_scores(graph: Rewriter, x: Any, depth: int = 3) -> tuple[Node, float, list[Value]] | None:
+    """The product of queries and keys behind `x`, its scale, and what was added to it."""
+    x, scale = _unscaled(graph, x)
+    if product := graph.sole(x, "matmul"):
+        return product, scale, []
+    node = graph.sole(x, "add", "mask_fill") if depth and scale == 1 else None
+    if node and node.op == "mask_fill" and isinstance(node.args[2], np.floating) and node.args[2] <= ABSORBS_SCORES:
+        found = _masked_scores(graph, node.args[0], depth - 1)
+        return found and (*found[:2], [*found[2], where(node.args[1], as_value(node.args[2], x.dtype), 0)])
+    for scores, bias in both_orders(node) if node and node.op == "add" else []:
+        if isinstance(bias, Tensor) and (found := _masked_scores(graph, scores, depth - 1)):
+            return *found[:2], [*found[2], bias]
+    return None
+
+
+@rule(RULES, "matmul")
+def attention(graph: Rewriter, node: Node) -> Value | None:
+    """`softmax(scale * query @ keyᵀ + bias) @ value`, where the weights that are NaN may be set to 0."""
+    weights, value = node.args
+    guard = graph.sole(weights, "mask_fill")
+    guarded = bool(guard and is_number(guard.args[2], 0) and _operand(guard.args[1], "is_nan") is guard.args[0])
+    weights = guard.args[0] if guard and guarded else weights
+    softmax = made_by(weights, "softmax")
+    if softmax is None or weights.rank != 4 or softmax.args[1] != 3 or graph.uses[weights] != 1 + guarded:
+        return None
+    if (found := _masked_scores(graph, softmax.args[0])) is None:
+        return None
+    product, scale, biases = found
+    (query, query_scale), (key, key_scale) = (_unscaled(graph, x) for x in product.args)
+    if product.output.shape[2] == 1 != weights.shape[2] or product.output.shape[:2].count(1) > weights.shape[:2].count(
+        1
+    ):
+        return None  # the bias broadcasts the scores
+    bias = sum(biases[1:], biases[0]) if biases else None
+    return network.attention(query, swap_axes(key), value, bias, scale * query_scale * key_scale, guarded)
