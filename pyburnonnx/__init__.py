@@ -14,10 +14,12 @@ from pyburnonnx.errors import (
     UnsupportedModelError,
     UsageError,
 )
-from pyburnonnx.settings import VERSION, BurnVersion, LoadStrategy
+from pyburnonnx.settings import VERSION, BurnVersion, CustomOp, LoadStrategy
 
 if TYPE_CHECKING:
+    from pyburnonnx.api import bench, compile, crate, inspect, verify
     from pyburnonnx.modelgen import ModelGen
+    from pyburnonnx.parity.compiled import CompiledModel
 
 __version__ = VERSION
 __all__ = [
@@ -33,10 +35,25 @@ __all__ = [
     "ReferenceRunError",
     "UnsupportedModelError",
     "UsageError",
+    "CompiledModel",
+    "CustomOp",
+    "bench",
+    "compile",
+    "crate",
+    "inspect",
+    "verify",
 ]
 
 # Imported on first use, so that `pyburnonnx --help` does not wait for onnx.
-_LAZY = {"ModelGen": "modelgen"}
+_LAZY = {
+    "ModelGen": "modelgen",
+    "CompiledModel": "parity.compiled",
+    "compile": "api",
+    "verify": "api",
+    "inspect": "api",
+    "bench": "api",
+    "crate": "api",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,17 +1,36 @@
 """The whole pipeline for one model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from pyburnonnx.emit import burnpack, dumps
+from pyburnonnx.emit import burnpack, dumps, literals
+from pyburnonnx.emit.dialect import dialect_of
+from pyburnonnx.emit.fields import every_node
 from pyburnonnx.emit.source import Source
+from pyburnonnx.errors import UsageError, printable, quoted
 from pyburnonnx.files import Content
 from pyburnonnx.frontend.load import Model, ModelSource, load
 from pyburnonnx.ir.program import Program
 from pyburnonnx.passes.pipeline import optimise, structure
-from pyburnonnx.settings import Settings
+from pyburnonnx.passes.rewriting import Findings
+from pyburnonnx.progress import report
+from pyburnonnx.settings import LoadStrategy, Settings, WeightType
 from pyburnonnx.trace.program import trace
+
+# Operations that wait for the device, because a size, a branch or a search needs a tensor's values.
+READ_BACK = {
+    "read",
+    "nonzero",
+    "unique_rows",
+    "reinterpret",
+    "non_max_suppression",
+    "roi_align",
+    "max_roi_pool",
+    "couple_pairs",
+    "split",
+}
 
 
 @dataclass
@@ -19,29 +38,58 @@ class Conversion:
     model: Model
     settings: Settings
     program: Program
+    findings: Findings
     source: Source
 
-    @property
-    def stem(self) -> str:
-        return Path(self.model.name).stem
+    def rust(
+        self,
+        weights_path: str = '"model.bpk"',
+        embedded_path: str = '"model.bpk"',
+        strategy: LoadStrategy | None = None,
+        marking: str | None = None,
+    ) -> str:
+        """`marking` is a value of the model; the statement that computes it gets a mark before it."""
+        source = self.source if marking is None else Source(self.program, self.settings, marking)
+        return source.text(self.model.name, weights_path, embedded_path, strategy or self.settings.load_strategy)
+
+    def weights(self) -> Content:
+        if self.settings.weights is not WeightType.F32 and not self.source.only_f32:
+            raise UsageError("only a model whose float weights are all f32 can store them in another type")
+        return partial(burnpack.write, weights=self.source.weights(), precision=self.settings.weights)
 
     def files(self, folder: Path, stem: str | None = None) -> dict[Path, Content]:
         """What `convert` writes into `folder`."""
-        stem = stem or self.stem
+        stem = stem or Path(self.model.name).stem
         weights = folder / f"{stem}.bpk"
-        contents: dict[Path, Content] = {
-            weights: partial(burnpack.write, weights=self.source.weights()),
-            folder / f"{stem}.rs": self.source.text(self.model.name, weights.as_posix(), weights.name),
-        }
+        rust = self.rust(literals.string(weights.as_posix()), literals.string(weights.name))
+        contents = {weights: self.weights(), folder / f"{stem}.rs": rust}
         if self.settings.development:
             contents[folder / f"{stem}.onnx.txt"] = dumps.onnx_text(self.model.graph)
             contents[folder / f"{stem}.graph.txt"] = dumps.graph_text(self.program.body)
         return contents
 
+    def read_backs(self) -> list[str]:
+        """The places at which `forward` reads a tensor back from the device."""
+        origins = (node.origin for node in every_node(self.program.body, set()) if node.op in READ_BACK)
+        places = (
+            f"{printable(o.op)} {quoted(o.name or o.outputs[0])}" if o and o.op else "a scalar output" for o in origins
+        )
+        return list(dict.fromkeys(places))
 
-def convert(source: ModelSource, settings: Settings) -> Conversion:
-    model = load(source)
+
+def convert(
+    source: ModelSource | Model, settings: Settings, *, flat: Callable[[Program], object] | None = None
+) -> Conversion:
+    """`flat` may look at, or add to, the program before it is split into modules."""
+    report("reading the model")
+    model = source if isinstance(source, Model) else load(source)
+    report("tracing")
     program = trace(model, settings)
-    optimise(program.body, settings)
+    report("simplifying")
+    findings = optimise(program.body, settings)
+    if flat:
+        flat(program)
+    dialect_of(settings).adapt(program.body)
     structure(program.body, settings)
-    return Conversion(model, settings, program, Source(program, settings))
+    report("writing")
+    return Conversion(model, settings, program, findings, Source(program, settings))

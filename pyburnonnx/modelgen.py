@@ -1,16 +1,29 @@
 """The builder that converts models, with the methods of burn-onnx's `ModelGen`."""
 
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-from pyburnonnx.compiler import convert
+from pyburnonnx.compiler import Conversion, convert
 from pyburnonnx.errors import UsageError, quoted
 from pyburnonnx.files import Content, write_files
 from pyburnonnx.frontend.load import ModelSource, file_name
-from pyburnonnx.settings import BurnVersion, LoadStrategy, Settings
+from pyburnonnx.settings import WEIGHTS_LAYOUT, BurnVersion, CustomOp, LoadStrategy, Settings, WeightType
+
+SETTERS = (
+    "burn_version",
+    "development",
+    "kernels",
+    "load_strategy",
+    "partition",
+    "simplify",
+    "weights",
+    "weights_layout",
+)
+Choice = TypeVar("Choice", bound=StrEnum)
 
 
 class ModelGen:
@@ -20,6 +33,7 @@ class ModelGen:
         self.settings = settings or Settings()
         self._inputs: list[ModelSource] = []
         self._out_dir: Path | None = None
+        self.conversions: list[Conversion] = []  # of the last run
 
     def input(self, model: ModelSource) -> Self:
         """Add a model: a path, or a `ModelProto`, whose stem is `model`."""
@@ -35,7 +49,7 @@ class ModelGen:
         return self._set(development=enabled)
 
     def load_strategy(self, strategy: LoadStrategy | str) -> Self:
-        return self._set(load_strategy=_choice(LoadStrategy, strategy))
+        return self._set(load_strategy=choice(LoadStrategy, strategy))
 
     def simplify(self, enabled: bool) -> Self:
         """Fuse operators, recover repeated blocks, and name fields after the model's own modules."""
@@ -46,7 +60,31 @@ class ModelGen:
         return self._set(partition=enabled)
 
     def burn_version(self, version: BurnVersion | str) -> Self:
-        return self._set(burn=_choice(BurnVersion, version))
+        return self._set(burn=choice(BurnVersion, version))
+
+    def kernels(self, enabled: bool) -> Self:
+        """Call the crate `pyburnonnx-kernels`, which is faster on CPUs."""
+        return self._set(kernels=enabled)
+
+    def weights(self, type: WeightType | str) -> Self:
+        """Store f32 weights as "f16" or "bf16", which halves the file."""
+        return self._set(weights=choice(WeightType, type))
+
+    def weights_layout(self, number: int) -> Self:
+        """Keep to this layout of the weights file, so that files which were saved with it go on loading."""
+        if number != WEIGHTS_LAYOUT:
+            raise UsageError(f"weights layout {number} is not known; this version writes layout {WEIGHTS_LAYOUT}")
+        return self
+
+    def custom_op(
+        self, op: str, function: str, *, domain: str | None = None, node: str | None = None, outputs: Sequence[str] = ()
+    ) -> Self:
+        """Call the Rust `function` for an operator, whether it is unknown or built in."""
+        return self._set(custom_ops=(*self.settings.custom_ops, CustomOp(op, function, domain, node, tuple(outputs))))
+
+    def include(self, rust_file: str | os.PathLike[str]) -> Self:
+        """Copy a Rust file into the generated one, as a module named after it."""
+        return self._set(includes=(*self.settings.includes, Path(rust_file)))
 
     def dim(self, name: str, size: int) -> Self:
         """Fix a named size of the inputs."""
@@ -77,13 +115,34 @@ class ModelGen:
         for stem in (stem for stem in stems if stems.count(stem) > 1):
             raise UsageError(f"two inputs are named {quoted(stem)}, so one would overwrite the other")
         contents: dict[Path, Content] = {}
-        for model in self._inputs:
-            contents |= convert(model, self.settings).files(base / self._out_dir)
+        self.conversions = [convert(model, self.settings) for model in self._inputs]
+        for conversion in self.conversions:
+            contents |= conversion.files(base / self._out_dir)
         write_files(contents)
         return list(contents)
 
 
-def _choice(choices: type[StrEnum], value: str) -> StrEnum:
+def settings_from(options: Mapping[str, Any]) -> Settings:
+    """Keyword arguments as settings. Each is named after a setter, or is a collection for a repeatable one."""
+    generator = ModelGen()
+    for name, value in options.items():
+        if value is None:
+            continue
+        if name in ("dims", "shapes"):
+            for pair in value.items():
+                getattr(generator, name[:-1])(*pair)
+        elif name in ("custom_ops", "includes"):
+            generator.settings = replace(
+                generator.settings, **{name: tuple(map(Path, value) if name == "includes" else value)}
+            )  # type: ignore[arg-type]
+        elif name in SETTERS:
+            getattr(generator, name)(value)
+        else:
+            raise UsageError(f"there is no setting {quoted(name)}")
+    return generator.settings
+
+
+def choice(choices: type[Choice], value: str) -> Choice:
     try:
         return choices(str(value).lower())
     except ValueError:

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 _environment = Environment(
     loader=PackageLoader(__name__, "."),
+    autoescape=select_autoescape(["html.j2"], default_for_string=False),
     undefined=StrictUndefined,
     keep_trailing_newline=True,
     trim_blocks=True,

@@ -13,6 +13,7 @@ from pyburnonnx.ir.graph import Block, Node, Submodule, Variable, holes, variabl
 from pyburnonnx.ir.scalars import Native, Scalar, Size
 from pyburnonnx.ir.values import Opaque, Stored, Tensor
 
+MARK = "marked!();"
 LONGEST_CHAIN = 76  # characters, by estimate, so that most statements fit on a line
 LONGEST_NAME = 12  # characters of a name that a variable takes from a field
 NEW_MEANING = {"gather", "matmul", "attend", "attend_or_zero", "call"}
@@ -20,7 +21,8 @@ NAMES_OF_SCALARS = {"less": "is_less", "equal": "is_equal", "read": "value", "mi
 
 
 class Body:
-    def __init__(self, block: Block, fields: Fields, reserved: Collection[str]) -> None:
+    def __init__(self, block: Block, fields: Fields, reserved: Collection[str], marking: str | None = None) -> None:
+        self._marking, self._marked = marking, False
         self._fields = fields
         self._scope = Scope(block, reserved)
         self._chained: dict[Any, Node] = {}  # written where they are used, without a name
@@ -35,7 +37,7 @@ class Body:
             if self.needs_device and self._device_source is not None
             else ""
         )
-        self.text = prologue + self._statements(block) + self._results(block)
+        self.text = prologue + self._statements(block) + self._with_mark(self._results(block))
 
     def _parameters(self, block: Block) -> list[str]:
         with self._scope.pinning(block.parameters):
@@ -47,7 +49,15 @@ class Body:
 
     def _statements(self, block: Block) -> str:
         self._plan_chains(block)
-        return "".join(self._statement(node) for node in block.nodes if self._chained.keys().isdisjoint(node.outputs))
+        return "".join(
+            self._with_mark(self._statement(node))
+            for node in block.nodes
+            if self._chained.keys().isdisjoint(node.outputs)
+        )
+
+    def _with_mark(self, statement: str) -> str:
+        marked, self._marked = self._marked, False
+        return MARK * marked + statement
 
     def _results(self, block: Block) -> str:
         return grouped([self._argument(x) for x in block.results])
@@ -132,6 +142,7 @@ class Body:
     def _expression(self, node: Node) -> str:
         if node.op == "if":
             return self._branch(node)
+        self._marked |= node.op != "call" and any(x is not None and self._marking in x.labels for x in node.outputs)
         if field := self._fields.of(node):
             text = f"self.{field.name}.forward({self._argument(node.args[0])})"
             self._last_field = field.name
@@ -164,7 +175,7 @@ class Body:
             return "None" if arg is None else f"Some({self._argument(arg)})"
         match arg:
             case str():
-                return arg
+                return literals.string(arg) if style == "text" else arg
             case list():
                 return f"[{', '.join(self._argument(part, style) for part in arg)}]"
             case tuple():

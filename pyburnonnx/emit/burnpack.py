@@ -2,26 +2,29 @@
 
 import math
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
 import cbor2
 import numpy as np
 
-from pyburnonnx.ir.dtypes import BOOL, Array, DType
+from pyburnonnx.frontend.tensors import release
+from pyburnonnx.ir.dtypes import BOOL, F32, Array, DType
+from pyburnonnx.progress import report
+from pyburnonnx.settings import WEIGHTS_LAYOUT, WeightType
 
 MAGIC = 0x4255524E
 FORMAT_VERSION = 1
 ALIGNMENT = 256
-WEIGHTS_LAYOUT = 1  # changes whenever keys, their shapes or their meaning do
 CHUNK = 2**22  # elements that are copied at a time
 
 
-def write(file: BinaryIO, weights: Mapping[str, Array]) -> None:
+def write(file: BinaryIO, weights: Mapping[str, Array], precision: WeightType = WeightType.F32) -> None:
+    dtypes = {key: _stored_type(array, DType[precision.name]) for key, array in weights.items()}
     descriptors: dict[str, Any] = {}
     offset = 0
     for key in sorted(weights):
-        array, dtype = weights[key], DType.of(weights[key].dtype).held_as
+        array, dtype = weights[key], dtypes[key]
         end = offset + array.size * dtype.numpy.itemsize
         name = {"Bool": "Native"} if dtype is BOOL else dtype.name
         descriptors[key] = {"dtype": name, "shape": list(array.shape) or [1], "data_offsets": [offset, end]}
@@ -32,14 +35,26 @@ def write(file: BinaryIO, weights: Mapping[str, Array]) -> None:
     _align(file)
     for key in descriptors:
         _align(file)
-        _write_array(file, np.atleast_1d(weights[key]))
+        report(f"writing the weights: {descriptors[key]['data_offsets'][0] / max(offset, 1):.0%}")
+        for chunk in _chunks(weights[key]):
+            file.write(np.ascontiguousarray(chunk, dtypes[key].numpy).reshape(-1).view(np.uint8).data)
+
+
+def _stored_type(array: Array, narrow: DType) -> DType:
+    """Vectors are too small to matter, and f16 cannot hold every f32."""
+    dtype = DType.of(array.dtype).held_as
+    if dtype is not F32 or narrow is F32 or array.ndim < 2:
+        return dtype
+    return narrow if all(np.abs(chunk).max(initial=0) <= narrow.limits[1] for chunk in _chunks(array)) else F32
 
 
 def _align(file: BinaryIO) -> None:
     file.write(bytes(-file.tell() % ALIGNMENT))
 
 
-def _write_array(file: BinaryIO, array: Array) -> None:
-    rows, held = max(CHUNK // max(math.prod(array.shape[1:]), 1), 1), DType.of(array.dtype).held_as
+def _chunks(array: Array) -> Iterator[Array]:
+    array = np.atleast_1d(array)
+    rows = max(CHUNK // max(math.prod(array.shape[1:]), 1), 1)
     for start in range(0, len(array), rows):
-        file.write(np.ascontiguousarray(array[start : start + rows], held.numpy).reshape(-1).view(np.uint8).data)
+        yield array[start : start + rows]
+        release(array)

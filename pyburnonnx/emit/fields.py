@@ -28,6 +28,10 @@ class Field:
     submodule: Submodule | None = None
     name: str = ""
 
+    def type_for(self, backend: str) -> str:
+        """The type, with the parameter that a module takes in this version of Burn."""
+        return self.type if self.type.startswith("Param") else re.sub(r"(>?)$", rf"{backend}\1", self.type, count=1)
+
 
 def layer_weights(node: Node) -> dict[str, Any]:
     places = node.layer.weights.items() if node.layer else ()

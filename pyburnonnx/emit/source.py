@@ -1,9 +1,11 @@
 """Assembles the generated file from a tree of modules, and lists the weights that it loads."""
 
 import re
+import textwrap
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from pyburnonnx._runner import format_rust
@@ -11,13 +13,13 @@ from pyburnonnx.emit import literals
 from pyburnonnx.emit.body import Body
 from pyburnonnx.emit.dialect import dialect_of
 from pyburnonnx.emit.fields import Fields, owned_layers
-from pyburnonnx.emit.names import KEYWORDS
-from pyburnonnx.errors import printable
-from pyburnonnx.ir.dtypes import Array
+from pyburnonnx.emit.names import KEYWORDS, identifier
+from pyburnonnx.errors import UsageError, printable
+from pyburnonnx.ir.dtypes import F32, Array
 from pyburnonnx.ir.graph import Block
 from pyburnonnx.ir.program import Port, Program
 from pyburnonnx.ir.values import Stored
-from pyburnonnx.settings import VERSION, Settings
+from pyburnonnx.settings import VERSION, LoadStrategy, Settings
 from rust_templates import render
 
 MOST_DOCUMENTED_PORTS = 16
@@ -34,6 +36,10 @@ class Module:
     body: Body
 
     @property
+    def signature(self) -> str:
+        return f"fn forward({', '.join(['&self', *self.body.parameters])}) -> {self.body.result}"
+
+    @property
     def allowed_lints(self) -> list[str]:
         """What clippy objects to, but the model dictates."""
         signature = " ".join([*self.body.parameters, self.body.result])
@@ -47,9 +53,9 @@ class Module:
 
 
 class Source:
-    def __init__(self, program: Program, settings: Settings) -> None:
-        self._program, self._settings = program, settings
-        self._dialect = dialect_of(settings.burn)
+    def __init__(self, program: Program, settings: Settings, marking: str | None = None) -> None:
+        self._program, self._settings, self._marking = program, settings, marking
+        self._dialect = dialect_of(settings)
         self._layers = owned_layers(program.body, copy_shared=not settings.simplify)
         self._numbers: Counter[str] = Counter()
         self.modules: dict[str, Module] = {}
@@ -58,11 +64,20 @@ class Source:
     def _module(self, name: str, block: Block) -> Module:
         fields = Fields(block, self._layers, self._numbers, from_scopes=self._settings.simplify)
         reserved = KEYWORDS | self._dialect.library.names | {"layer"}
-        module = self.modules[name] = Module(name, fields, Body(block, fields, reserved))
+        module = self.modules[name] = Module(name, fields, Body(block, fields, reserved, self._marking))
         for field in fields:
             if field.submodule and field.submodule.type not in self.modules:
                 self._module(field.submodule.type, field.submodule.body)
         return module
+
+    @property
+    def signature(self) -> str:
+        return self._dialect.translate(self.root.signature)
+
+    @property
+    def only_f32(self) -> bool:
+        """Whether all floats among the weights are f32, so that the loaders can widen a narrower file."""
+        return {x.dtype.held_as for _, x in self._weights(self.root) if x.dtype.is_float} == {F32}
 
     def weights(self) -> dict[str, Array]:
         return {key: x.constant.array for key, x in self._weights(self.root)}
@@ -76,24 +91,36 @@ class Source:
                     prefix = f"{field.name}.{k}" if len(instances) > 1 else field.name
                     yield from ((f"{prefix}.{key}", instance.get(x, x)) for key, x in inner)
 
-    def text(self, model_name: str, weights_path: str, embedded_path: str) -> str:
-        """`weights_path` is opened when the model runs; `embedded_path` is relative to the generated file."""
+    def text(self, model_name: str, weights_path: str, embedded_path: str, strategy: LoadStrategy) -> str:
+        """The paths are Rust expressions: one that `Default` opens, and one relative to the generated file."""
         names = [parameter.partition(":")[0] for parameter in self.root.body.parameters]
         context: dict[str, Any] = {
             "modules": self.modules.values(),
-            "strategy": self._settings.load_strategy.value,
-            "weights_path": literals.string(weights_path),
-            "embedded_path": literals.string(embedded_path),
+            "strategy": strategy.value,
+            "only_f32": self.only_f32,
+            "generic": self._dialect.generic,
+            "weights_path": weights_path,
+            "embedded_path": embedded_path,
             "inputs": _documented(names, self._program.inputs),
             "outputs": _documented([port.name for port in self._program.outputs], self._program.outputs),
         }
         code = self._dialect.translate(render("model.rs.j2", **context))
-        imports, helpers = self._dialect.library.needed_by(code)
+        included = list(map(_read_rust, self._settings.includes))
+        imports, helpers = self._dialect.library.needed_by(code, self._dialect.helper)
         prelude = ["extern crate alloc;"] * any("alloc::" in line for line in imports)
         prelude += ["extern crate std;"] * ("std::path" in code)
         preamble = format_rust("\n".join([*prelude, "use burn::prelude::*;", *imports]))
         header = f"// Generated from ONNX {literals.string(model_name)} by pyburnonnx {VERSION}\n"
-        return "\n".join([header, preamble, _spaced(format_rust(code)), *helpers])
+        return "\n".join([header, preamble, _spaced(format_rust(code)), *helpers, *included])
+
+
+def _read_rust(path: Path) -> str:
+    """In a module of its own, so that its imports cannot collide with the generated ones."""
+    try:
+        text = path.read_text(encoding="utf-8")
+    except (OSError, UnicodeError) as error:
+        raise UsageError(f"cannot read {printable(str(path))}: {getattr(error, 'strerror', error)}") from error
+    return f"mod {identifier(path.stem)} {{\n{textwrap.indent(text.rstrip(), '    ')}\n}}\n"
 
 
 def _documented(names: list[str], ports: list[Port]) -> list[str]:

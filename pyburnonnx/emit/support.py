@@ -1,7 +1,7 @@
 """Finds the helper functions and the imports that generated code needs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from importlib.resources import files
 
@@ -15,7 +15,7 @@ _ITEM = re.compile(
     re.MULTILINE,
 )
 # Methods whose trait must be in scope.
-_TRAITS = {".reshaped(": "Reshaped", ".load_from(": "ModuleSnapshot"}
+_TRAITS = {".reshaped(": "Reshaped", ".load_from(": "ModuleSnapshot", ".read_scalar::": "ReadScalar"}
 
 
 class Library:
@@ -30,7 +30,7 @@ class Library:
                 self.imports |= {name.split()[-1]: (module, name.strip()) for name in names.split(",")}
         self.names = frozenset(self.helpers.keys() | self.imports.keys())
 
-    def needed_by(self, code: str) -> tuple[list[str], list[str]]:
+    def needed_by(self, code: str, translate: Callable[[str], str]) -> tuple[list[str], list[str]]:
         """`use` lines and helpers."""
         wanted, pending = set[str](), [code]
         while pending:
@@ -38,7 +38,7 @@ class Library:
             named = {*_NAME.findall(text), *(trait for method, trait in _TRAITS.items() if method in text)}
             for name in named & self.names - wanted:
                 wanted.add(name)
-                pending.append(self.helpers.get(name, ""))
+                pending.append(translate(self.helpers.get(name, "")))
         modules: dict[str, list[str]] = {}
         for name in sorted(wanted - self.helpers.keys()):
             modules.setdefault(self.imports[name][0], []).append(self.imports[name][1])
@@ -46,7 +46,7 @@ class Library:
             f"use {module}::{{{', '.join(names)}}};" if names[1:] else f"use {module}::{names[0]};"
             for module, names in sorted(modules.items())
         ]
-        return lines, [text for name, text in self.helpers.items() if name in wanted]
+        return lines, [translate(text) for name, text in self.helpers.items() if name in wanted]
 
 
 def _sources(folder: str) -> Iterator[str]:

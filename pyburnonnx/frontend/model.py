@@ -28,11 +28,13 @@ class Operation:
     inputs: list[str | Array]  # "" is an omitted input; an array was an attribute in an old opset
     outputs: list[str]
     attributes: dict[str, Any]
+    spelling: tuple[str, str] = ("", "")  # its domain and operator in the file, before old opsets are rewritten
     scope: tuple[str, ...] = ()  # the path of the module that the exporter found it in
 
     @property
     def subject(self) -> str:
-        return printable(f"{self.op[:80]} ({self.domain[:80] or 'ai.onnx'}, opset {self.opset})")
+        domain, op = self.spelling
+        return printable(f"{op[:80]} ({domain[:80] or 'ai.onnx'}, opset {self.opset})")
 
     @property
     def place(self) -> str:

@@ -74,7 +74,9 @@ class GraphReader:
         if not all(isinstance(text, str) for text in (domain, op, node.name, *node.input, *node.output, *attributes)):
             raise InvalidModelError("a node holds a name that is not UTF-8; the file is damaged")
         opset = self.opsets.get(domain, 1)
-        operation = Operation(domain, op, opset, node.name, [*node.input], [*node.output], attributes, _scope(node))
+        operation = Operation(
+            domain, op, opset, node.name, [*node.input], [*node.output], attributes, (domain, op), _scope(node)
+        )
         modernise(operation)
         return operation
 

@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,15 @@ from pyburnonnx.errors import InvalidModelError, quoted
 from pyburnonnx.ir.dtypes import Array, DType
 
 LARGEST_SPARSE_TENSOR = 2**28  # elements, once it is made dense
+
+
+def release(array: Array) -> None:
+    """If `array` views external data, let the system take back the pages that have been read."""
+    base: object = array
+    while isinstance(base, np.ndarray | memoryview):
+        base = base.base if isinstance(base, np.ndarray) else base.obj
+    if isinstance(base, mmap.mmap) and sys.platform != "win32":
+        base.madvise(mmap.MADV_DONTNEED)
 
 
 class TensorReader:

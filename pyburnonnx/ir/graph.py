@@ -17,6 +17,7 @@ class Variable:
         self.serial = next(_serials)
         self.hint = hint  # a name for it, as the model spells it
         self.producer: Node | None = None
+        self.labels: tuple[str, ...] = ()  # the values of the main graph that it holds
 
 
 class Compound:

@@ -29,6 +29,8 @@ def remove_aliases(body: Block) -> None:
                 and isinstance(x := node.output, Tensor)
             ):
                 same[x] = seen.setdefault((node.template, fingerprint(node.args), x.dtype, x.shape), x)
+            if node.outputs and (twin := same.get(node.output, node.output)) is not node.output:
+                twin.labels += node.output.labels
         block.results = current(block.results)
 
     visit(body, ChainMap())

@@ -4,10 +4,10 @@ from pyburnonnx.ir.graph import Block, Node, Variable, variables
 
 
 def remove_dead_code(block: Block) -> set[Variable]:
-    """Returns the variables that the block still uses."""
+    """Returns the variables that the block still uses. A node without outputs is there for its effect."""
     live, kept = set(variables(block.results)), []
     for node in reversed(block.nodes):
-        if live.isdisjoint(node.outputs) and node.op != "assert":
+        if live.isdisjoint(node.outputs) and node.outputs:
             continue
         if node.op == "if":
             _prune_branches(node, live)
@@ -46,6 +46,6 @@ def _prune_loop(node: Node, live: set[Variable]) -> None:
 def _reached(block: Block, results: list[object]) -> set[Variable]:
     used = set(variables(results))
     for node in reversed(block.nodes):
-        if node.op == "assert" or not used.isdisjoint(node.outputs):
+        if not node.outputs or not used.isdisjoint(node.outputs):
             used.update(node.uses())
     return used

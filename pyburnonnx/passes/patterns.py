@@ -1,6 +1,7 @@
 """Rules that recognise a layer which an exporter took apart. Constants must match exactly."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from pyburnonnx.algebra import network
 from pyburnonnx.algebra.homes import call, constant, static
 from pyburnonnx.algebra.movement import made_by, swap_axes
 from pyburnonnx.algebra.pointwise import as_value, where
-from pyburnonnx.ir.graph import Node
+from pyburnonnx.errors import quoted
+from pyburnonnx.ir.graph import Block, Node
 from pyburnonnx.ir.values import Tensor, Value
 from pyburnonnx.passes.rewriting import Rewriter, Rules, applied, both_orders, is_number, rule
 
@@ -191,3 +193,22 @@ def attention(graph: Rewriter, node: Node) -> Value | None:
         return None  # the bias broadcasts the scores
     bias = sum(biases[1:], biases[0]) if biases else None
     return network.attention(query, swap_axes(key), value, bias, scale * query_scale * key_scale, guarded)
+
+
+def near_misses(body: Block) -> Iterator[str]:
+    """What is left of a pattern that no rule took."""
+    for node in body.walk():
+        first = node.args[0] if node.args else None
+        if node.op == "erf" and made_by(first, "mul", "div"):
+            cause = "GELU: its constants are not exactly 0.5, 1 and the root of 2, or it is in half precision"
+        elif node.op == "matmul" and made_by(first, "softmax"):
+            cause = "attention: its rank is not 4, its weights have another use, or its scores take a further step"
+        elif node.op == "sqrt" and (shifted := made_by(first, "add")) and made_by(shifted.args[0], "mean"):
+            cause = "a normalisation: it is not over a fixed last axis, its variance is spelt otherwise, or it is in half precision"
+        elif node.op == "batch_norm" and made_by(first, "conv", "conv_transpose", "linear"):
+            cause = (
+                "BatchNorm into its layer: the layer's result has another use, or its weights are not plain constants"
+            )
+        else:
+            continue
+        yield f"{cause}, at {quoted(node.origin.name or node.origin.outputs[0])}" if node.origin else cause

@@ -8,13 +8,15 @@ from pyburnonnx.passes.dead_code import remove_dead_code
 from pyburnonnx.passes.modules import Modules
 from pyburnonnx.passes.partition import partition
 from pyburnonnx.passes.repeats import fold_repeats
-from pyburnonnx.passes.rewriting import Rewriter, Rules
+from pyburnonnx.passes.rewriting import Findings, Rewriter, Rules
 from pyburnonnx.settings import Settings
 
 
-def optimise(body: Block, settings: Settings) -> None:
+def optimise(body: Block, settings: Settings) -> Findings:
+    findings = Findings()
+
     def rewrite(rules: Rules) -> None:
-        Rewriter(body, rules)
+        Rewriter(body, rules, findings)
         remove_aliases(body)
         remove_dead_code(body)
 
@@ -26,6 +28,8 @@ def optimise(body: Block, settings: Settings) -> None:
             rewrite(patterns.RULES)
             rewrite(weights.tie_weights(body))
             rewrite(weights.RULES)
+            findings.missed = list(patterns.near_misses(body))
+    return findings
 
 
 def structure(body: Block, settings: Settings) -> None:

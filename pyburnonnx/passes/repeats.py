@@ -165,6 +165,9 @@ def _as_module(copies: list[Copy], modules: Modules) -> list[Node]:
     submodule = Submodule(
         type, Block(inputs[0], first.nodes, [*results[0]]), instances, re.sub(r"(\d*)$", r"s\1", type, count=1)
     )
+    for x, *twins in zip(*(copy.made for copy in copies)):
+        if x is not None:
+            x.labels += tuple(label for twin in twins for label in twin.labels)
     fold_repeats(submodule.body, modules.within(submodule.body))
     if carried:
         calls = [adopting(Node("each", "", (submodule, *inputs[0]), [*results[-1]]))]

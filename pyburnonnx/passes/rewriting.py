@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,8 +26,15 @@ def rule(rules: Rules, *ops: str) -> Callable[[Rule], Rule]:
     return register
 
 
+@dataclass
+class Findings:
+    made: Counter[str] = field(default_factory=Counter)  # by rule
+    missed: list[str] = field(default_factory=list)
+
+
 class Rewriter:
-    def __init__(self, body: Block, rules: Rules) -> None:
+    def __init__(self, body: Block, rules: Rules, findings: Findings) -> None:
+        self._findings = findings
         self.uses = Counter(body.uses())
         self._rules = rules
         self._here: set[Node] = set()
@@ -61,6 +69,7 @@ class Rewriter:
                 result = device(reshape(value, node.output.shape) if value.rank != node.output.rank else value)
             if not new.nodes or new.nodes[-1].outputs != [result]:
                 new.nodes.append(Node("alias", "{}", (result,), [], origin=node.origin))
+            self._findings.made[function.__name__] += 1
             last = new.nodes[-1]
             last.outputs, node.output.producer = node.outputs, last
             self.uses.update(x for added in new.nodes for x in added.uses())

@@ -179,11 +179,11 @@ def tie_weights(body: Block) -> Rules:
     """A matrix that the model also uses in another arrangement is stored once."""
     stored = {x for node in body.walk() for x in variables(node.args) if isinstance(x, Stored)}
 
-    def share(graph: Rewriter, node: Node) -> Value | None:
+    def tied_weights(graph: Rewriter, node: Node) -> Value | None:
         x, weight, bias = node.args
         if not isinstance(weight, Stored) or weight.constant.view_of is None:
             return None
         source, rearrange = weight.constant.view_of
         return network.linear(x, rearrange(source.stored), bias) if source.stored in stored else None
 
-    return {"linear": [share]}
+    return {"linear": [tied_weights]}

@@ -6,6 +6,7 @@ from pyburnonnx.errors import Blocker, InvalidModelError, Refusal, UnsupportedMo
 from pyburnonnx.frontend.load import Model
 from pyburnonnx.ir.builder import builder, building
 from pyburnonnx.ir.program import Program
+from pyburnonnx.ir.values import Tensor
 from pyburnonnx.settings import Settings
 from pyburnonnx.trace.signature import Signature, check_settings, declared
 from pyburnonnx.trace.tracer import BLOCKED, Tracer, next_guesses
@@ -50,4 +51,7 @@ def _attempt(tracer: Tracer, settings: Settings) -> Program:
         except Refusal as refusal:
             tracer.blockers[Blocker("output", quoted(port.name), str(refusal))] = None
     signature.finish()
+    for name, value in tracer.values.items():
+        if isinstance(value, Tensor):
+            value.labels += (name,)
     return program

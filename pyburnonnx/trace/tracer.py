@@ -4,6 +4,7 @@ import itertools
 from collections import ChainMap
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from onnx import FunctionProto
@@ -21,6 +22,7 @@ from pyburnonnx.ir.scalars import Scalar
 from pyburnonnx.ir.values import Constant, Value
 from pyburnonnx.ops.registry import OPERATORS, Site
 from pyburnonnx.trace import schemas
+from pyburnonnx.trace.custom import UnknownOperator, apply_custom, custom_op_for
 
 DEEPEST_NESTING = 32  # of subgraphs and function calls
 MOST_OPERATIONS = 2_000_000  # with every function call expanded
@@ -115,7 +117,7 @@ class Tracer:
         if self._steps > MOST_OPERATIONS:
             raise InvalidModelError(f"its functions and loops expand to over {MOST_OPERATIONS:,} nodes, the limit")
         outer = builder().origin
-        origin = Origin(operation.name, operation.op, operation.scope, tuple(operation.outputs))
+        origin = Origin(operation.name, operation.spelling[1], operation.scope, tuple(operation.outputs))
         # Inside a function or a subgraph, the node of the main graph stays responsible.
         builder().origin = replace(outer, scope=operation.scope or outer.scope) if self._calls else origin
         try:
@@ -149,6 +151,11 @@ class Tracer:
             self._survey(operation.subgraphs)
 
     def _lowering(self, operation: Operation, values: ChainMap[str, Any]) -> Callable[[list[Any]], list[Any]]:
+        if custom := custom_op_for(operation):
+            return lambda inputs: apply_custom(custom, operation, inputs, partial(self._built_in, operation, values))
+        return self._built_in(operation, values)
+
+    def _built_in(self, operation: Operation, values: ChainMap[str, Any]) -> Callable[[list[Any]], list[Any]]:
         key = operation.domain, operation.op
         if key in OPERATORS and not (key in self.model.functions and operation.domain):
             OPERATORS[key].check(operation.attributes)
@@ -157,7 +164,7 @@ class Tracer:
             return lambda inputs: self._call(self.model.functions[key], operation, inputs)
         if schemas.has_body(operation):
             return lambda inputs: self._call(schemas.body_of(operation, inputs), operation, inputs)
-        raise Refusal("the operator is not supported; export the model without it, or supply a custom operator")
+        raise UnknownOperator("the operator is not supported; export the model without it, or supply a custom operator")
 
     def _apply(self, operation: Operation, inputs: list[Any], values: ChainMap[str, Any]) -> list[Any]:
         def subgraph(graph: Graph) -> Callable[..., list[Any]]:

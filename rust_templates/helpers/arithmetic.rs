@@ -1,12 +1,12 @@
 /// The greater of two, or NaN if either is.
 fn maximum<const D: usize>(a: Tensor<D>, b: Tensor<D>) -> Tensor<D> {
-    let takes_b = a.clone().lower(b.clone()) | b.clone().is_nan();
+    let takes_b = a.clone().lower(b.clone()).bool_or(b.clone().is_nan());
     expanded(a, takes_b.dims()).mask_where(takes_b, b)
 }
 
 /// The lesser of two, or NaN if either is.
 fn minimum<const D: usize>(a: Tensor<D>, b: Tensor<D>) -> Tensor<D> {
-    let takes_b = a.clone().greater(b.clone()) | b.clone().is_nan();
+    let takes_b = a.clone().greater(b.clone()).bool_or(b.clone().is_nan());
     expanded(a, takes_b.dims()).mask_where(takes_b, b)
 }
 

@@ -1,0 +1,201 @@
+//! Converts ONNX models to Burn modules from `build.rs`, by starting pyburnonnx.
+//!
+//! ```no_run
+//! pyburnonnx_build::ModelGen::new()
+//!     .input("src/model/net.onnx")
+//!     .out_dir("model/")
+//!     .run_from_script();
+//! ```
+//!
+//! It starts the Python that `PYBURNONNX_PYTHON` names, or else `pyburnonnx` on the `PATH`.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+const PYTHON: &str = "PYBURNONNX_PYTHON";
+const HOW_TO_INSTALL: &str = "Install pyburnonnx with pip, from the same revision as this crate. \
+    Then put it on the PATH, or set PYBURNONNX_PYTHON to the Python that has it.";
+
+/// Which constructors the generated `Model` has for loading its weights.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LoadStrategy {
+    /// `from_file`, `from_bytes` and `Default`.
+    #[default]
+    File,
+    /// `from_embedded`, `from_bytes` and `Default`; the weights are compiled into the program.
+    Embedded,
+    /// `from_bytes`.
+    Bytes,
+    /// Only `new`.
+    None,
+}
+
+/// Writes `<stem>.rs` and `<stem>.bpk` for each input. A failure is a panic, which fails the build.
+#[derive(Clone, Debug, Default)]
+pub struct ModelGen {
+    inputs: Vec<PathBuf>,
+    out_dir: Option<PathBuf>,
+    /// Of two flags that disagree, the later one counts.
+    flags: Vec<String>,
+}
+
+impl ModelGen {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a model.
+    pub fn input(&mut self, path: &str) -> &mut Self {
+        self.inputs.push(path.into());
+        self
+    }
+
+    pub fn out_dir(&mut self, folder: &str) -> &mut Self {
+        self.out_dir = Some(folder.into());
+        self
+    }
+
+    /// Also writes the graph as text.
+    pub fn development(&mut self, enabled: bool) -> &mut Self {
+        self.switch("development", enabled)
+    }
+
+    pub fn load_strategy(&mut self, strategy: LoadStrategy) -> &mut Self {
+        self.option("load-strategy", &format!("{strategy:?}").to_lowercase())
+    }
+
+    /// Fuses operators, and recovers the model's blocks and names. On by default.
+    pub fn simplify(&mut self, enabled: bool) -> &mut Self {
+        self.switch("simplify", enabled)
+    }
+
+    /// Splits a large graph into submodules. On by default.
+    pub fn partition(&mut self, enabled: bool) -> &mut Self {
+        self.switch("partition", enabled)
+    }
+
+    /// `"0.22"` or `"0.21"`. By default it is the one in `Cargo.lock`.
+    pub fn burn_version(&mut self, version: &str) -> &mut Self {
+        self.option("burn", version)
+    }
+
+    /// Calls `pyburnonnx-kernels`, which the crate must then depend on.
+    pub fn kernels(&mut self, enabled: bool) -> &mut Self {
+        self.switch("kernels", enabled)
+    }
+
+    /// Stores f32 weights as `"f16"` or `"bf16"`.
+    pub fn weights(&mut self, dtype: &str) -> &mut Self {
+        self.option("weights", dtype)
+    }
+
+    /// Keeps to this layout of the weights file.
+    pub fn weights_layout(&mut self, number: u32) -> &mut Self {
+        self.option("weights-layout", &number.to_string())
+    }
+
+    /// Fixes a named size of the inputs.
+    pub fn dim(&mut self, name: &str, size: usize) -> &mut Self {
+        self.option("dim", &format!("{name}={size}"))
+    }
+
+    /// Gives an input a shape, such as `"1,3,h,w"`.
+    pub fn shape(&mut self, input: &str, shape: &str) -> &mut Self {
+        self.option("shape", &format!("{input}={shape}"))
+    }
+
+    /// Calls a Rust function for `[DOMAIN:]OP[@NODE]`.
+    ///
+    /// `function` is a path, and may go on with the outputs' types: `"crate::ops::f,float32:2"`.
+    pub fn custom_op(&mut self, op: &str, function: &str) -> &mut Self {
+        self.option("custom-op", &format!("{op}={function}"))
+    }
+
+    /// Copies a Rust file into the generated one, as a module named after it.
+    pub fn include(&mut self, rust_file: &str) -> &mut Self {
+        self.option("include", rust_file)
+    }
+
+    /// Converts into `$OUT_DIR/<out_dir>`.
+    pub fn run_from_script(&self) {
+        let base = env::var_os("OUT_DIR").expect("OUT_DIR is not set; use run_from_cli()");
+        self.run(Path::new(&base));
+    }
+
+    /// Converts into `out_dir`.
+    pub fn run_from_cli(&self) {
+        self.run(Path::new(""));
+    }
+
+    fn switch(&mut self, name: &str, enabled: bool) -> &mut Self {
+        let negation = if enabled { "" } else { "no-" };
+        self.flags.push(format!("--{negation}{name}"));
+        self
+    }
+
+    fn option(&mut self, name: &str, value: &str) -> &mut Self {
+        self.flags.push(format!("--{name}={value}"));
+        self
+    }
+
+    fn run(&self, base: &Path) {
+        let folder = base.join(self.out_dir.as_ref().expect("call out_dir() first"));
+        let in_build_script = env::var_os("OUT_DIR").is_some();
+        for input in &self.inputs {
+            let mut command = converter();
+            command
+                .args(["convert", "--quiet", "--cargo", env!("CARGO_PKG_VERSION")])
+                .args(locked_burn_is_0_21().then_some("--burn=0.21"))
+                .args(&self.flags)
+                .arg("--")
+                .args([input, &folder]);
+            let instructions = finish(command);
+            if in_build_script {
+                println!("{instructions}cargo:rerun-if-env-changed={PYTHON}");
+            }
+        }
+    }
+}
+
+fn converter() -> Command {
+    let Some(python) = env::var_os(PYTHON).filter(|path| !path.is_empty()) else {
+        return Command::new("pyburnonnx");
+    };
+    let mut command = Command::new(python);
+    command.args(["-P", "-m", "pyburnonnx"]);
+    command
+}
+
+/// Runs the converter, and returns what it printed.
+fn finish(mut command: Command) -> String {
+    let program = command.get_program().display().to_string();
+    let output = command
+        .env("PYTHONUTF8", "1")
+        .output()
+        .unwrap_or_else(|error| panic!("cannot start {program}: {error}\n{HOW_TO_INSTALL}"));
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    if complaint.starts_with("error: ") {
+        panic!("pyburnonnx: {complaint}");
+    } else if !output.status.success() {
+        panic!("{program} failed: {complaint}{HOW_TO_INSTALL}");
+    }
+    String::from_utf8_lossy(&output.stdout).into()
+}
+
+fn locked_burn_is_0_21() -> bool {
+    let package = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").unwrap_or_default());
+    let lock = package
+        .ancestors()
+        .find_map(|folder| fs::read_to_string(folder.join("Cargo.lock")).ok())
+        .unwrap_or_default();
+    let lines: Vec<&str> = lock.lines().collect();
+    let has = |version: &str| {
+        lines
+            .windows(2)
+            .any(|pair| pair[0] == r#"name = "burn""# && pair[1].contains(version))
+    };
+    has("\"0.21.") && !has("\"0.22.")
+}

@@ -1,0 +1,129 @@
+"""The commands."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import pyburnonnx
+from pyburnonnx.cli import reports
+from pyburnonnx.cli.options import BackendChoice, Inputs, Json, Model, Version, session, with_settings
+from pyburnonnx.files import write_files
+from pyburnonnx.settings import Backend
+
+Show = Callable[[], object]
+Settings = dict[str, Any]
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+@app.callback()
+def options(version: Version = False) -> None:
+    """Compile an ONNX model to readable Rust for the Burn framework."""
+
+
+@app.command()
+@with_settings
+def convert(
+    settings: Settings,
+    model: Model,
+    out_dir: Annotated[Path, Argument(metavar="OUT_DIR", show_default=False)],
+    json: Json = False,
+    cargo: Annotated[str | None, Option(hidden=True, help="The version of the build crate that is calling.")] = None,
+) -> Show:
+    """Write <stem>.rs and <stem>.bpk."""
+    from pyburnonnx.modelgen import ModelGen, settings_from
+
+    reports.check_build_crate(cargo)
+    generator = ModelGen(settings_from(settings)).input(model).out_dir(out_dir)
+    files, (conversion,) = generator.run_from_cli(), generator.conversions
+    sources = [model, *conversion.model.external_files, *conversion.settings.includes]
+    result = reports.Converted(list(map(str, files)), list(map(str, sources)), conversion.read_backs())
+    return partial(reports.show, result, json, reports.for_cargo if cargo else reports.converted)
+
+
+@app.command()
+@with_settings
+def crate(
+    settings: Settings,
+    model: Model,
+    folder: Annotated[Path, Argument(metavar="DIR", show_default=False)],
+    inputs: Inputs = None,
+    json: Json = False,
+) -> Show:
+    """Write a Cargo crate, with an example and a test."""
+    return partial(reports.show, pyburnonnx.crate(model, folder, inputs=inputs, **settings), json, reports.crate)
+
+
+@app.command()
+@with_settings
+def verify(
+    settings: Settings,
+    model: Model,
+    inputs: Inputs = None,
+    backend: BackendChoice = Backend.FLEX,
+    rtol: Annotated[float | None, Option(min=0, help="Relative tolerance, in place of the dtype's.")] = None,
+    atol: Annotated[float | None, Option(min=0, help="Absolute tolerance, in place of the dtype's.")] = None,
+    reproducer: Annotated[
+        Path | None, Option(help="The folder for a small model that shows a difference. [default: <stem>-difference]")
+    ] = None,
+    json: Json = False,
+) -> Show:
+    """Compile the model and compare it with onnxruntime."""
+    folder = reproducer or Path(f"{model.stem}-difference")
+    result = pyburnonnx.verify(
+        model, inputs=inputs, backend=backend, rtol=rtol, atol=atol, reproducer=folder, **settings
+    )
+    return partial(reports.show, result, json, reports.verification, failed=not result.passed)
+
+
+@app.command()
+@with_settings
+def inspect(
+    settings: Settings,
+    model: Model,
+    html: Annotated[Path | None, Option(help="Also write a page with a picture of the model beside its Rust.")] = None,
+    json: Json = False,
+) -> Show:
+    """Describe the model, and say whether it converts."""
+    from pyburnonnx.workbench.page import page
+
+    result = pyburnonnx.inspect(model, **settings)
+    if html:
+        write_files({html: page(result)})
+    return partial(reports.show, result, json, reports.inspection, failed=bool(result.blockers))
+
+
+@app.command()
+@with_settings
+def bench(
+    settings: Settings,
+    model: Model,
+    inputs: Inputs = None,
+    backend: BackendChoice = Backend.FLEX,
+    seconds: Annotated[float, Option(min=0, help="How long to call each side.")] = 3,
+    profile: Annotated[bool, Option("--profile", help="Split the time by layer.")] = False,
+    json: Json = False,
+) -> Show:
+    """Time the model beside onnxruntime."""
+    result = pyburnonnx.bench(model, inputs=inputs, backend=backend, seconds=seconds, profile=profile, **settings)
+    return partial(reports.show, result, json, reports.benchmark)
+
+
+@app.command()
+def cache(clear: Annotated[bool, Option("--clear", help="Delete it.")] = False, json: Json = False) -> None:
+    """Show the folder and the size of the build cache."""
+    from pyburnonnx.parity import cache
+
+    with session(quiet=True):
+        if clear:
+            cache.clear()
+        result = reports.Cache(str(cache.folder()), cache.size())
+    reports.show(result, json, reports.cache)

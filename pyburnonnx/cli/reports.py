@@ -1,0 +1,150 @@
+"""Results as text. They go to standard output, and notes to standard error."""
+
+import json
+import math
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from pyburnonnx.errors import UnsupportedModelError, UsageError, printable, quoted
+from pyburnonnx.settings import VERSION
+
+if TYPE_CHECKING:
+    from pyburnonnx.workbench.benchmark import Benchmark
+    from pyburnonnx.workbench.crates import Crate
+    from pyburnonnx.workbench.inspection import Inspection, Part
+    from pyburnonnx.workbench.verification import Verification
+
+Lines = Iterator[str]
+MOST_ROWS = 25
+
+
+@dataclass
+class Converted:
+    files: list[str]
+    sources: list[str]
+    read_backs: list[str]
+
+
+@dataclass
+class Cache:
+    folder: str
+    bytes: int
+
+
+def show(result: Any, as_json: bool, lines: Callable[[Any], Lines], failed: bool = False) -> None:
+    if as_json:
+        print(json.dumps(asdict(result, dict_factory=_json_fields), indent=2))
+    else:
+        for line in lines(result):
+            print(printable(line))
+    raise typer.Exit(int(failed))
+
+
+def _json_fields(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    """JSON has no infinity, and the Rust is `convert`'s to write."""
+    return {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in fields if k != "rust"}
+
+
+def _note(text: str) -> None:
+    print(f"note: {printable(text)}", file=sys.stderr)
+
+
+def check_build_crate(version: str | None) -> None:
+    if version and version.split(".")[:2] != VERSION.split(".")[:2]:
+        raise UsageError(
+            f"pyburnonnx {VERSION} does not match pyburnonnx-build {version}; install both from the same revision"
+        )
+
+
+def converted(result: Converted) -> Lines:
+    for place in result.read_backs:
+        _note(f"a tensor is read back from the device for {place}")
+    yield from result.files
+
+
+def for_cargo(result: Converted) -> Lines:
+    yield from (f"cargo:rerun-if-changed={source}" for source in result.sources)
+
+
+def cache(result: Cache) -> Lines:
+    yield f"{result.folder}: {result.bytes / 2**20:,.0f} MB"
+
+
+def crate(result: "Crate") -> Lines:
+    if result.untested:
+        _note(f"the crate's test only runs the model, since {' '.join(result.untested.split())}")
+    yield f"Wrote the crate {result.name} to {result.folder}. In that folder:"
+    yield "  cargo run --release --example run"
+    yield "  cargo test --release"
+
+
+def _shapes(shapes: Mapping[str, list[int]]) -> str:
+    return (
+        ", ".join([f"{name} {shape}" for name, shape in shapes.items()][:6] + ["..."] * (len(shapes) > 6))
+        or "no inputs"
+    )
+
+
+def verification(result: "Verification") -> Lines:
+    for previous, check in zip([None, *result.checks], result.checks):
+        if previous is None or previous.shapes is not check.shapes:
+            yield _shapes(check.shapes)
+        yield f"  {check.output or 'forward'}: {check.problem or f'agrees, largest error {check.largest_error:.2g}'}"
+    if found := result.divergence:
+        yield f"The first node that differs is {quoted(found.node)} ({found.operator}): {found.problem}"
+        if found.line:
+            yield f"Line {found.line} of the generated Rust:"
+            yield from (f"  {line}" for line in found.code.splitlines())
+        yield f"A small model that shows it, with its inputs, is in {found.reproducer}"
+    yield "The model agrees with onnxruntime." if result.passed else "The model differs from onnxruntime."
+
+
+def benchmark(result: "Benchmark") -> Lines:
+    yield _shapes(result.shapes)
+    yield f"{'':12}" + "".join(
+        f"{heading:>10}" for heading in ("load ms", "p50 ms", "p90 ms", "p99 ms", "peak MB", "calls")
+    )
+    for name, t in (("Burn", result.burn), ("onnxruntime", result.onnxruntime)):
+        times = "".join(f"{ms:10.3f}" for ms in (t.load_ms, t.p50_ms, t.p90_ms, t.p99_ms))
+        yield f"{name:12}{times}{'-' if t.peak_mb is None else round(t.peak_mb):>10}{t.calls:10}"
+    yield f"A call takes {result.ratio:.2f} times onnxruntime's time."
+    for row in result.profile[:MOST_ROWS]:
+        yield f"{row.share:6.1%}{row.ms:10.3f} ms  {row.operation:16}{row.layer}"
+
+
+def inspection(result: "Inspection") -> Lines:
+    def counts(entries: Mapping[str, int]) -> str:
+        return ", ".join(f"{name} {count}" for name, count in entries.items()) or "none"
+
+    yield f"{result.model}: {result.parameters:,} parameters"
+    yield f"Opsets: {counts(result.opsets)}"
+    yield f"Operators: {counts(result.operators)}"
+    if result.modules is None:
+        yield from str(UnsupportedModelError(result.model, result.blockers)).splitlines()
+        return
+    yield f"Multiply-adds in a call: {result.multiply_adds}"
+    yield f"Fusions: {counts(result.fusions)}"
+    sections = {
+        "Inputs": [f"{name}: {type}" for name, type in result.inputs.items()],
+        "Outputs": [f"{name}: {type}" for name, type in result.outputs.items()],
+        "Fusions narrowly missed": result.missed_fusions,
+        "Tensors read back from the device": result.read_backs,
+        "Signature": [result.signature],
+    }
+    for heading, rows in sections.items():
+        yield from [f"{heading}:"] * bool(rows)
+        yield from (f"  {row}" for row in rows[:MOST_ROWS])
+        yield from [f"  and {len(rows) - MOST_ROWS} more"] * (len(rows) > MOST_ROWS)
+    yield "Modules:"
+    yield from _tree(result.modules, "  ")
+
+
+def _tree(part: "Part", indent: str) -> Lines:
+    yield f"{indent}{part.name}: {f'{part.instances} x ' * (part.instances > 1)}{part.type} ({part.parameters:,})"
+    for inner in part.parts[:MOST_ROWS]:
+        yield from _tree(inner, indent + "  ")
+    yield from [f"{indent}  and {len(part.parts) - MOST_ROWS} more"] * (len(part.parts) > MOST_ROWS)

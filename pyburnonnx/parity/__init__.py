@@ -1,0 +1,1 @@
+"""Compiles generated code, runs it, and compares it with onnxruntime."""

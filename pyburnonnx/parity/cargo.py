@@ -1,0 +1,64 @@
+"""Builds many models into one program."""
+
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from pyburnonnx import _runner
+from pyburnonnx.compiler import Conversion
+from pyburnonnx.errors import BuildError
+from pyburnonnx.files import Content, write_files
+from pyburnonnx.parity import cache
+from pyburnonnx.progress import report
+from pyburnonnx.settings import Backend, LoadStrategy
+from rust_templates import render
+
+
+def require_cargo() -> None:
+    if not shutil.which("cargo"):
+        raise BuildError("this needs Rust, but cargo is not on the PATH; install it from https://rustup.rs")
+
+
+def kernel_crate(folder: Path) -> dict[Path, Content]:
+    """The files of `pyburnonnx-kernels`, for a copy in `folder`."""
+    return {folder / path: text for path, text in _runner.kernel_sources()}
+
+
+def build_program(
+    conversions: Sequence[Conversion], executable: Path, backend: Backend, optimised: bool
+) -> dict[int, str]:
+    """Returns rustc's errors for each model that it rejected; the program serves the others."""
+    require_cargo()
+    burn, kernels = conversions[0].settings.burn, any(c.settings.kernels for c in conversions)
+    crate = cache.folder() / "crates" / f"{burn}-{backend}{'-kernels' * kernels}"
+    context = {"burn": burn.value, "backend": backend.value, "kernels": kernels, "optimised": optimised}
+    sources: dict[Path, Content] = {
+        crate / f"src/models/m{k}.rs": c.rust(strategy=LoadStrategy.FILE) for k, c in enumerate(conversions)
+    }
+    sources |= {
+        crate / "Cargo.toml": render("runner/Cargo.toml.j2", **context),
+        crate / "src/wire.rs": render("runner/wire.rs.j2", **context),
+    }
+    rejected: dict[int, str] = {}
+    with cache.locked():
+        _update(sources | (kernel_crate(crate / "kernels") if kernels else {}))
+        while True:
+            models = {k: c.program for k, c in enumerate(conversions) if k not in rejected}
+            _update({crate / "src/main.rs": render("runner/main.rs.j2", models=models, **context)})
+            build = _runner.build(crate, cache.folder() / "target", lambda name: report(f"compiling Rust: {name}"))
+            if build.executable and not build.failure:
+                shutil.copy(build.executable, executable)
+                return rejected
+            blamed = [
+                (int(found[1]), error) for error in build.errors if (found := re.search(r"models.m(\d+)\.rs", error))
+            ]
+            if not blamed:
+                raise BuildError("cargo failed:\n" + "\n".join([*build.errors[:3], build.failure or ""]))
+            rejected |= dict(reversed(blamed))
+
+
+def _update(contents: dict[Path, Content]) -> None:
+    """An unchanged file keeps its time, so that cargo does not compile it again."""
+    encoded = {path: text.encode() if isinstance(text, str) else text for path, text in contents.items()}
+    write_files({path: data for path, data in encoded.items() if not path.exists() or path.read_bytes() != data})

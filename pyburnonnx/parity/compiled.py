@@ -1,0 +1,94 @@
+"""A model that has been compiled, and can be called from Python."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgpack
+
+from pyburnonnx._runner import Program
+from pyburnonnx.compiler import Conversion
+from pyburnonnx.errors import BuildError, ModelPanicError, UsageError, printable, quoted
+from pyburnonnx.files import write_files
+from pyburnonnx.ir.dtypes import Array
+from pyburnonnx.parity import cache, wire
+from pyburnonnx.parity.cargo import build_program
+from pyburnonnx.settings import Backend
+
+
+@dataclass
+class Measurement:
+    """All that one request brings back."""
+
+    outputs: dict[str, Any]
+    load_seconds: float
+    call_seconds: list[float]
+    peak_bytes: int | None  # where the system tells
+    probes: dict[int, Array]
+    ticks: dict[int, float]  # seconds before each mark, over all timed calls
+    panic: str | None
+
+
+class CompiledModel:
+    """Its program starts with the first call, and ends with `close()` or with this object."""
+
+    def __init__(self, conversion: Conversion, folder: "tempfile.TemporaryDirectory[str]", number: int) -> None:
+        self.inputs, self.outputs = conversion.program.inputs, conversion.program.outputs
+        self._folder, self._number = folder, number
+        self._weights = Path(folder.name) / f"m{number}.bpk"
+        self._program: Program | None = None
+        write_files({self._weights: conversion.weights()})
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """The outputs by name. A sequence is a list, and an empty optional is None."""
+        measurement = self.measure(inputs)
+        if measurement.panic is not None:
+            raise ModelPanicError(f"the model panicked: {measurement.panic}")
+        return measurement.outputs
+
+    def measure(self, inputs: Mapping[str, Any], seconds: float = 0) -> Measurement:
+        """Call the model once, and then again and again for `seconds`."""
+        names = [port.name for port in self.inputs]
+        for name in sorted({*inputs} ^ {*names}):
+            problem = "is missing" if name in names else "is not among the model's"
+            raise UsageError(f"input {quoted(name)} {problem}; it takes: {', '.join(map(quoted, names)) or 'none'}")
+        request = {"inputs": [wire.encode(inputs[port.name], port) for port in self.inputs], "seconds": float(seconds)}
+        # A program that was interrupted may still answer, so it is kept only after a whole exchange.
+        program, self._program = self._program, None
+        program = program or Program(Path(self._folder.name) / "program", [str(self._number), str(self._weights)])
+        try:
+            reply = msgpack.unpackb(program.call(msgpack.packb(request)), strict_map_key=False)
+        except ChildProcessError as error:
+            raise ModelPanicError(f"the model's program died: {error}") from None
+        self._program = program
+        outputs = {port.name: wire.decode(value, port) for port, value in zip(self.outputs, reply["outputs"])}
+        probes = {k: wire.decode_tensor(value["Tensor"]) for k, value in reply["probes"].items()}
+        panic = reply["panic"] and printable(" ".join(reply["panic"].split()))
+        return Measurement(**reply | {"outputs": outputs, "probes": probes, "panic": panic})
+
+    def close(self) -> None:
+        self._program = None
+
+
+def compile_all(
+    conversions: Sequence[Conversion], backend: Backend = Backend.FLEX, optimised: bool = False
+) -> list[CompiledModel | BuildError]:
+    """One crate holds them all. Burn is always optimised; `optimised` is for the models' own code."""
+    (cache.folder() / "programs").mkdir(parents=True, exist_ok=True)
+    folder = tempfile.TemporaryDirectory(dir=cache.folder() / "programs", ignore_cleanup_errors=True)
+    rejected = build_program(conversions, Path(folder.name) / "program", backend, optimised)
+    return [
+        BuildError(f"the generated Rust does not compile:\n{rejected[k]}")
+        if k in rejected
+        else CompiledModel(conversion, folder, k)
+        for k, conversion in enumerate(conversions)
+    ]
+
+
+def compile_one(conversion: Conversion, backend: Backend = Backend.FLEX, optimised: bool = False) -> CompiledModel:
+    (result,) = compile_all([conversion], backend, optimised)
+    if isinstance(result, BuildError):
+        raise result
+    return result

@@ -1,0 +1,48 @@
+"""onnxruntime, whose results are the right ones."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+from onnx import ModelProto
+
+from pyburnonnx.errors import ReferenceRunError, printable
+from pyburnonnx.frontend.load import ModelSource
+
+SILENT = 4
+
+
+class Reference:
+    def __init__(self, source: ModelSource, optimised: bool = False, data_folder: Path | None = None) -> None:
+        """Its own graph rewrites are off unless it is timed, since some of them change the numbers."""
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = SILENT
+        options.intra_op_num_threads = thread_count()
+        if not optimised:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if data_folder:
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(data_folder))
+        model = source.SerializeToString() if isinstance(source, ModelProto) else os.fspath(source)
+        try:
+            self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # its exceptions have no narrower base
+            raise ReferenceRunError(f"onnxruntime cannot load the model: {_cause(error)}") from error
+        self._names = [output.name for output in self._session.get_outputs()]
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            return dict(zip(self._names, self._session.run(None, dict(inputs))))
+        except Exception as error:
+            raise ReferenceRunError(f"onnxruntime cannot run the model: {_cause(error)}") from error
+
+
+def thread_count() -> int:
+    """The threads that Burn's CPU backend uses; 0 is one for each core."""
+    given = os.environ.get("RAYON_NUM_THREADS", "")
+    return int(given) if given.isdecimal() else 0
+
+
+def _cause(error: Exception) -> str:
+    return printable(" ".join(str(error).split()))[-400:]

@@ -1,0 +1,123 @@
+"""Times a compiled model beside onnxruntime."""
+
+import multiprocessing
+import re
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pyburnonnx.compiler import Conversion, convert
+from pyburnonnx.errors import ModelPanicError
+from pyburnonnx.frontend.load import ModelSource
+from pyburnonnx.ir.graph import Node
+from pyburnonnx.ir.program import Program
+from pyburnonnx.ir.values import Tensor
+from pyburnonnx.parity.cargo import require_cargo
+from pyburnonnx.parity.compiled import Measurement, compile_one
+from pyburnonnx.parity.reference import Reference
+from pyburnonnx.parity.samples import Inputs, with_results
+from pyburnonnx.progress import report
+from pyburnonnx.settings import Backend, Settings
+from pyburnonnx.workbench.verification import GivenInputs, given_inputs
+
+
+@dataclass
+class Timing:
+    load_ms: float
+    calls: int
+    p50_ms: float
+    p90_ms: float
+    p99_ms: float
+    peak_mb: float | None  # where the system tells
+
+    @staticmethod
+    def of(load_seconds: float, call_seconds: list[float], peak_bytes: int | None) -> "Timing":
+        p50, p90, p99 = map(float, np.percentile(call_seconds, [50, 90, 99]) * 1e3)
+        return Timing(load_seconds * 1e3, len(call_seconds), p50, p90, p99, peak_bytes and peak_bytes / 2**20)
+
+
+@dataclass
+class LayerTime:
+    layer: str  # with `*` for the numbers of blocks that repeat
+    operation: str
+    ms: float  # in one call, over all repeats
+    share: float
+
+
+@dataclass
+class Benchmark:
+    shapes: dict[str, list[int]]
+    burn: Timing
+    onnxruntime: Timing
+    ratio: float  # of the medians
+    profile: list[LayerTime]
+
+
+def bench(
+    source: ModelSource, settings: Settings, inputs: GivenInputs, backend: Backend, seconds: float, profile: bool
+) -> Benchmark:
+    conversion = convert(source, settings)
+    require_cargo()
+    feed, _ = with_results(given_inputs(inputs, conversion)[:1], conversion, Reference(source), 1)[0]
+    measured = _measure(conversion, backend, feed, seconds)
+    burn = Timing.of(measured.load_seconds, measured.call_seconds, measured.peak_bytes)
+    report("timing onnxruntime")
+    # In a process of its own, so that its memory can be told from ours.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        reference = pool.submit(_time_onnxruntime, source, feed, seconds).result()
+    layers = _profile(conversion, backend, feed, seconds) if profile else []
+    shapes = {name: list(np.shape(value)) for name, value in feed.items()}
+    return Benchmark(shapes, burn, reference, burn.p50_ms / reference.p50_ms, layers)
+
+
+def _measure(conversion: Conversion, backend: Backend, feed: Inputs, seconds: float) -> Measurement:
+    model = compile_one(conversion, backend, optimised=True)
+    report("timing the model")
+    measured = model.measure(feed, max(seconds, 1e-9))
+    if measured.panic is not None:
+        raise ModelPanicError(f"the model panicked: {measured.panic}")
+    return measured
+
+
+def _memory(field: str) -> int | None:
+    status = Path("/proc/self/status")
+    found = re.search(rf"{field}:\s*(\d+) kB", status.read_text()) if status.exists() else None
+    return int(found[1]) * 1024 if found else None
+
+
+def _time_onnxruntime(source: ModelSource, feed: Inputs, seconds: float) -> Timing:
+    before, start = _memory("VmRSS"), time.perf_counter()
+    reference = Reference(source, optimised=True)
+    load_seconds, calls = time.perf_counter() - start, list[float]()
+    reference.run(feed)
+    deadline = time.perf_counter() + seconds
+    while len(calls) < 3 or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        reference.run(feed)
+        calls.append(time.perf_counter() - start)
+    peak = _memory("VmHWM")
+    return Timing.of(load_seconds, calls, peak and before and peak - before)
+
+
+def _profile(conversion: Conversion, backend: Backend, feed: Inputs, seconds: float) -> list[LayerTime]:
+    labels: list[tuple[str, str]] = []
+
+    def add_ticks(program: Program) -> None:
+        nodes, program.body.nodes = program.body.nodes, []
+        for node in nodes:
+            program.body.nodes.append(node)
+            if x := next(([x] for x in node.outputs if isinstance(x, Tensor)), None):
+                program.body.nodes.append(Node("tick", "crate::wire::tick({}, &{:ref})", (len(labels), *x), []))
+                scope = node.origin.scope if node.origin else ()
+                labels.append((".".join("*" if part.isdigit() else part for part in scope), node.op))
+
+    measured = _measure(convert(conversion.model, conversion.settings, flat=add_ticks), backend, feed, seconds)
+    totals: Counter[tuple[str, str]] = Counter()
+    for k, spent in measured.ticks.items():
+        totals[labels[k]] += spent  # type: ignore[assignment]
+    calls = len(measured.call_seconds)
+    return [LayerTime(*label, spent * 1e3 / calls, spent / totals.total()) for label, spent in totals.most_common()]

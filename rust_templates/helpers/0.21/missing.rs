@@ -1,0 +1,113 @@
+//! What Burn 0.21 lacks, or has in another form.
+
+use alloc::boxed::Box;
+use alloc::rc::Rc;
+use burn::tensor::ops::PaddedConvOptions;
+use burn::tensor::{BasicOps, Numeric, Ordered};
+use burn_store::{BurnpackError, ModuleAdapter, TensorSnapshot};
+use core::marker::PhantomData;
+
+trait Reshaped<B: Backend, K: BasicOps<B>> {
+    /// `reshape`, except that a size of 0 means an empty axis.
+    fn reshaped<const R: usize>(self, shape: [usize; R]) -> Tensor<B, R, K>;
+}
+
+impl<B: Backend, const D: usize, K: BasicOps<B>> Reshaped<B, K> for Tensor<B, D, K> {
+    fn reshaped<const R: usize>(self, shape: [usize; R]) -> Tensor<B, R, K> {
+        if shape.contains(&0) && self.dims().contains(&0) {
+            return Tensor::empty(shape, (&self.device(), self.dtype()));
+        }
+        self.reshape(shape)
+    }
+}
+
+trait ReadScalar {
+    /// `into_scalar`, without passing through the backend's default type.
+    fn read_scalar<T: Element>(self) -> T;
+}
+
+impl<B: Backend, const D: usize, K: BasicOps<B>> ReadScalar for Tensor<B, D, K> {
+    fn read_scalar<T: Element>(self) -> T {
+        self.into_data().iter().next().expect("a scalar is missing")
+    }
+}
+
+fn placeholder<B: Backend, const D: usize, K: BasicOps<B>>(
+    shape: [usize; D],
+    options: TensorCreationOptions<B>,
+    trains: bool,
+) -> Param<Tensor<B, D, K>>
+where
+    Tensor<B, D, K>: Parameter<Device = B::Device>,
+{
+    let device = options.device.clone();
+    let zeros = move |_: &B::Device, trains| {
+        Parameter::set_require_grad(Tensor::<B, D, K>::zeros(shape, options.clone()), trains)
+    };
+    Param::uninitialized(ParamId::new(), zeros, device, trains, shape.into())
+}
+
+/// A stored tensor that training leaves alone. It is zero until it is loaded.
+fn fixed<B: Backend, const D: usize, K: BasicOps<B>>(
+    shape: [usize; D],
+    options: impl Into<TensorCreationOptions<B>>,
+) -> Param<Tensor<B, D, K>>
+where
+    Tensor<B, D, K>: Parameter<Device = B::Device>,
+{
+    placeholder(shape, options.into(), false)
+}
+
+fn layer_norm<B: Backend, const D: usize>(
+    x: Tensor<B, D>,
+    gamma: Tensor<B, 1>,
+    beta: Option<Tensor<B, 1>>,
+    epsilon: f64,
+) -> Tensor<B, D> {
+    let scaled = rms_norm(x.clone() - x.mean_dim(D - 1), gamma, epsilon);
+    beta.into_iter().fold(scaled, |x, beta| x + beta.unsqueeze())
+}
+
+fn batch_norm<B: Backend, const D: usize>(
+    x: Tensor<B, D>,
+    gamma: Tensor<B, 1>,
+    beta: Tensor<B, 1>,
+    mean: Tensor<B, 1>,
+    variance: Tensor<B, 1>,
+    epsilon: f64,
+) -> Tensor<B, D> {
+    let shape: [usize; D] = core::array::from_fn(|axis| if axis == 1 { x.dims()[1] } else { 1 });
+    let scale = gamma / (variance + epsilon).sqrt();
+    (x - mean.reshape(shape)) * scale.reshape(shape) + beta.reshape(shape)
+}
+
+/// Gives every stored float one type.
+#[derive(Clone)]
+struct FloatCastAdapter(DType);
+
+impl FloatCastAdapter {
+    fn to(dtype: DType) -> Self {
+        Self(dtype)
+    }
+}
+
+impl ModuleAdapter for FloatCastAdapter {
+    fn adapt(&self, stored: &TensorSnapshot) -> TensorSnapshot {
+        let (read, dtype) = (stored.clone_data_fn(), self.0);
+        if !stored.dtype.is_float() || stored.dtype == dtype {
+            return stored.clone();
+        }
+        TensorSnapshot::from_closure(
+            Rc::new(move || Ok(read()?.convert_dtype(dtype))),
+            dtype,
+            stored.shape.clone(),
+            stored.path_stack.clone().unwrap_or_default(),
+            stored.container_stack.clone().unwrap_or_default(),
+            stored.tensor_id.unwrap_or_default(),
+        )
+    }
+
+    fn clone_box(&self) -> Box<dyn ModuleAdapter> {
+        Box::new(self.clone())
+    }
+}
