@@ -267,6 +267,8 @@ def take(x: Value, axis: int, indices: Value) -> Value:
         return reshape(narrow(x, axis, sizes.wrapped(ints(indices)[0], size), 1), shape)
     if isinstance(indices, Constant) and indices.rank == 1 and (indices.array >= 0).all():
         return call("{}.select({}, {})", x, axis, indices, shape=shape)
+    if (x.rank, axis, indices.rank) == (2, 0, 2) and x.dtype.is_float:
+        return call("embed({}, {})", x, indices, op="gather", shape=shape)
     lookup = indices if indices.rank else reshape(device(indices), [1])
     gathered = x.shape_with(axis, *lookup.shape)
     return reshape(call("gather({}, {}, {})", x, axis, lookup, shape=gathered, annotated=True), shape)

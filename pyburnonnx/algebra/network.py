@@ -37,7 +37,10 @@ def matmul(a: Value, b: Value, as_layer: bool = True) -> Value:
         return folded
     if as_layer and b.rank == 2 and a.dtype.is_float and is_weight(b):
         return linear(a, b)
-    return call("{}.matmul({})", *(with_rank(device(x), len(shape)) for x in (a, b)), shape=shape)
+    a, b = (with_rank(device(x), len(shape)) for x in (a, b))
+    # Burn reads out of bounds if it broadcasts against an empty batch.
+    unsafe = any(m != n and not sizes.nonnegative(m - 1, n - 1) for m, n in zip(a.shape[:-2], b.shape[:-2]))
+    return call("broadcast_matmul({}, {})" if unsafe else "{}.matmul({})", a, b, op="matmul", shape=shape)
 
 
 def linear(x: Value, weight: Value, bias: Value | None = None) -> Value:

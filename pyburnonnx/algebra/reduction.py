@@ -89,6 +89,8 @@ def arg_extreme(op: str, x: Value, axis: int) -> Value:
     """`argmax` or `argmin`: the first position of the extreme, with the axis kept."""
     axis = x.axis(axis)
     shape = x.shape_with(axis, 1)
+    if x.size == 0:
+        return full(shape, 0, I64)
     evaluate = functools.partial(getattr(np, op), axis=axis, keepdims=True)
     if (folded := fold((op, axis), evaluate, x, shape=shape, dtype=I64)) is not None:
         return folded

@@ -37,8 +37,8 @@ class Burn21(Dialect):
     REPLACEMENTS = (
         (r"\b(Tensor(?:::)?<)(?!B,)", r"\1B, "),
         (r"(?<!::)\bDevice::default\(\)", "Default::default()"),
-        (r"(?<!::)\bDevice\b", "B::Device"),
-        (r"\b(TensorCreationOptions|Numeric|Ordered)\b(?!<)", r"\1<B>"),
+        (r"(?<!::)\bDevice\b(?! =)", "B::Device"),
+        (r"\b(TensorCreationOptions|Numeric)\b(?!<)", r"\1<B>"),
         (r"\bBasic\b", "BasicOps<B>"),
         (r"\bPackError\b", "BurnpackError"),
         (r"\b(read_values|unique_rows)::<", r"\1::<B, "),

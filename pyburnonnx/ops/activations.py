@@ -8,9 +8,10 @@ from pyburnonnx.algebra import network
 from pyburnonnx.algebra.creation import positions
 from pyburnonnx.algebra.homes import call
 from pyburnonnx.algebra.movement import along, flatten, reshape, with_rank
-from pyburnonnx.algebra.pointwise import absolute, cast, clip, equal, exp, log1p, maximum, sigmoid, tanh, where
-from pyburnonnx.algebra.reduction import arg_extreme
+from pyburnonnx.algebra.pointwise import absolute, cast, clip, equal, exp, log, log1p, maximum, sigmoid, tanh, where
+from pyburnonnx.algebra.reduction import arg_extreme, greatest, total
 from pyburnonnx.frontend.opsets import LEGACY
+from pyburnonnx.ir import sizes
 from pyburnonnx.ir.graph import Layer
 from pyburnonnx.ir.values import Value
 from pyburnonnx.ops.registry import OPERATORS, one_of, operator
@@ -102,6 +103,9 @@ def softmax(x: Value, *, axis: int = -1) -> Value:
 
 @operator("LogSoftmax", precise=True)
 def log_softmax(x: Value, *, axis: int = -1) -> Value:
+    if not sizes.nonnegative(x.shape[x.axis(axis)] - 1):  # Burn's panics on an empty axis
+        shifted = x - greatest(x, [axis])
+        return shifted - log(total(exp(shifted), [axis]))
     return call("log_softmax({}, {})", x, x.axis(axis))
 
 

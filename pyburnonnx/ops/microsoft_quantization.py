@@ -8,7 +8,7 @@ import numpy as np
 
 from pyburnonnx.algebra import network
 from pyburnonnx.algebra.creation import full
-from pyburnonnx.algebra.homes import constant, device
+from pyburnonnx.algebra.homes import call, constant, device
 from pyburnonnx.algebra.movement import concat, crop, flatten, move_axis, reshape, swap_axes, take, unsqueeze
 from pyburnonnx.algebra.pointwise import add, cast, mul, sigmoid, where
 from pyburnonnx.ir import sizes
@@ -171,7 +171,12 @@ def matmul_n_bits(
     if zeros is not None:
         zeros = reshape(zeros, (N, sizes.floor_div(zeros.size, N)))
         middle = crop(_unpacked(zeros, bits), 1, 0, blocks) if zeros.dtype is U8 else cast(zeros, F32)
-    steps = _unpacked(reshape(b, (N, blocks, block_size * bits // 8)), bits)
+    b = reshape(b, (N, blocks, block_size * bits // 8))
+    if bits == 4 and groups is None and a.dtype is F32:
+        sizes.agree(a.shape[-1], K)
+        template = "packed_linear({}, {}, {}, {:some}, {:some})"
+        return call(template, a, b, scales, None if zeros is None else middle, bias, shape=a.shape_with(-1, N))
+    steps = _unpacked(b, bits)
     if groups is None:
         weight = crop(flatten((steps - unsqueeze(middle, 2)) * unsqueeze(scales, 2), 1), 1, 0, K)
     else:

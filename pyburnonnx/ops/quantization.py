@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from pyburnonnx.algebra import network
-from pyburnonnx.algebra.homes import device, known, static
+from pyburnonnx.algebra.homes import call, call_many, constant, device, known, static
 from pyburnonnx.algebra.movement import along, crop, flatten, repeat, reshape, unsqueeze
-from pyburnonnx.algebra.pointwise import add, cast, clip, equal, maximum, minimum, round_even, where
-from pyburnonnx.algebra.reduction import greatest, least
+from pyburnonnx.algebra.pointwise import add, cast, clip, round_even
 from pyburnonnx.errors import Refusal
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import F32, I32, U8, DType
@@ -80,22 +79,22 @@ def _stored_as(dtype: DType, steps: Value, zero: Value | None, saturate: int = 1
 
 @operator("DynamicQuantizeLinear")
 def quantize_dynamically(x: Value) -> list[Value]:
-    low, high = minimum(least(flatten(x), keep=False), 0), maximum(greatest(flatten(x), keep=False), 0)
-    scale = where(equal(high, low), 1, (high - low) / 255)
-    zero = _stored_as(U8, -low / scale, None)
-    return [_stored_as(U8, x / scale, zero), scale, zero]
+    return [*call_many("quantize_dynamically({})", x, types=[(U8, x.shape), (F32, ()), (U8, ())])]
 
 
-def _exact_sum(product_of: Callable[[Dim, Dim], Value], depth: Dim, terms: Dim, weight: Value, axes: Any) -> Value:
-    """A sum of products of 8-bit values. Floats are far faster, so it is taken in runs short enough to stay exact."""
+def _exact_run(depth: Any, terms: Any, weight: Value, axes: Any) -> int:
+    """How many of `depth` groups of `terms` products of 8-bit values f32 can sum exactly."""
     if not static(depth, terms):
         raise Refusal("the length of its sums must be known at conversion; fix it with --dim")
     largest = 255 * 255 * terms * depth
     if (array := known(weight)) is not None:
         largest = 255 * int(np.abs(array).sum(axes).max(initial=0))
-    run = depth if largest < EXACT_IN_F32 else max(EXACT_IN_F32 // (255 * 255 * terms), 1)  # type: ignore[operator]
-    starts = range(0, max(depth, 1), max(run, 1))  # type: ignore[type-var, arg-type]
-    return functools.reduce(add, [cast(product_of(k, min(k + run, depth)), I32) for k in starts])  # type: ignore[type-var]
+    return max(depth if largest < EXACT_IN_F32 else EXACT_IN_F32 // (255 * 255 * terms), 1)  # type: ignore[no-any-return]
+
+
+def _exact_sum(product_of: Callable[[int, int], Value], depth: Any, run: int) -> Value:
+    """Floats are far faster than integers, so the sum is taken in runs that stay exact."""
+    return functools.reduce(add, [cast(product_of(k, min(k + run, depth)), I32) for k in range(0, max(depth, 1), run)])
 
 
 def _bounding(weight: Value, zero: Value | None, shaped: Callable[[Value], Value]) -> Value:
@@ -114,6 +113,8 @@ def _per_row(parameter: Value) -> Value:
 
 @operator("MatMulInteger")
 def matmul_integer(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
+    if isinstance(b, Constant) and b.rank == 2 and b.size and a.rank > 1 and (a_zero is None or a_zero.size == 1):
+        return _integer_linear(a, b, a_zero, b_zero)
     left, right, inner = centred(a, a_zero, _per_row), centred(b, b_zero), max(b.rank - 2, 0)
     depth = sizes.agree(a.shape[-1], b.shape[inner])
     if not static(depth):
@@ -125,7 +126,15 @@ def matmul_integer(a: Value, b: Value, a_zero: Value | None = None, b_zero: Valu
         ]
         return network.matmul(*parts)  # type: ignore[arg-type]
 
-    return _exact_sum(product_of, depth, 1, _bounding(b, b_zero, lambda zero: zero), inner)
+    return _exact_sum(product_of, depth, _exact_run(depth, 1, _bounding(b, b_zero, lambda zero: zero), inner))
+
+
+def _integer_linear(a: Value, b: Constant, a_zero: Value | None, b_zero: Value | None) -> Value:
+    run = _exact_run(sizes.agree(a.shape[-1], b.shape[0]), 1, _bounding(b, b_zero, lambda zero: zero), 0)
+    symmetric = b_zero is None or ((array := known(b_zero)) is not None and not array.any())
+    zeros = constant(0, a.dtype) if a_zero is None else reshape(a_zero, ()), None if symmetric else flatten(b_zero)  # type: ignore[arg-type]
+    template, shape = "integer_linear({}, {}, {}, {:some}, {})", a.shape_with(-1, b.shape[1])
+    return call(template, a, zeros[0], b.stored, zeros[1], run, shape=shape, dtype=I32)
 
 
 @operator("ConvInteger")
@@ -139,9 +148,8 @@ def conv_integer(
         channels = reshape(crop(grouped, 2, start, stop), x.shape_with(1, group * (stop - start)))
         return conv(channels, crop(weight, 1, start, stop), group=group, **geometry)
 
-    return _exact_sum(
-        product_of, w.shape[1], product(w.shape[2:]), _bounding(w, w_zero, per_filter), tuple(range(1, w.rank))
-    )
+    run = _exact_run(w.shape[1], product(w.shape[2:]), _bounding(w, w_zero, per_filter), tuple(range(1, w.rank)))
+    return _exact_sum(product_of, w.shape[1], run)
 
 
 def requantized(sums: Value, scale: Value, y_scale: Value, y_zero: Value) -> Value:

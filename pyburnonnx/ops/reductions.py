@@ -88,8 +88,10 @@ def top_k(x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int =
     if count == 1:
         indices = arg_extreme("argmax" if largest else "argmin", x, axis)
     else:
+        sort = f"{{}}.sort{'_descending' * bool(largest)}_with_indices({{}})"
+        ranked = call_many(sort, x, axis, types=[(x.dtype, x.shape), (I64, x.shape)])
         indices = call(
-            "top_indices({}, {}, {}, {})", x, axis, count, bool(largest), shape=x.shape_with(axis, count), dtype=I64
+            "stable_prefix({}, {}, {}, {})", *ranked, axis, count, shape=x.shape_with(axis, count), dtype=I64
         )
     return [take_along(x, axis, indices), indices]
 

@@ -1,16 +1,17 @@
 """Resize, one axis at a time."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from pyburnonnx.algebra.homes import call, elements, ints, item, known, on_host
-from pyburnonnx.algebra.pointwise import as_value, cast, clip, round_even, where
+from pyburnonnx.algebra.pointwise import as_value, cast, clip, logical_and, round_even, where
 from pyburnonnx.errors import Refusal
 from pyburnonnx.frontend.opsets import LEGACY
 from pyburnonnx.ir import sizes
-from pyburnonnx.ir.dtypes import F32, I64
+from pyburnonnx.ir.dtypes import BOOL, F32, I64
 from pyburnonnx.ir.scalars import Dim, Native
 from pyburnonnx.ir.values import Value
 from pyburnonnx.ops.registry import one_of, operator
@@ -109,6 +110,10 @@ def resize(
     if crops:
         ends = [on_host(element, F32) for element in elements(cast(roi, F32))]  # type: ignore[arg-type]
         stretches = [replace(s, region=(ends[k], ends[k + len(chosen)])) for k, s in enumerate(stretches)]
+    if not crops and not all(s.exact for s in stretches):
+        # onnxruntime copies the input if no size changes, whatever the scales.
+        unchanged = functools.reduce(logical_and, [on_host(sizes.equal(s.size, s.length), BOOL) for s in stretches])
+        stretches = [replace(s, scale=where(unchanged, 1, s.scale)) for s in stretches]
     stretches = [s for s in stretches if crops or s.size != s.length or item(s.scale) != 1]
     if not stretches:
         return x

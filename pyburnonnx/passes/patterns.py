@@ -16,6 +16,7 @@ from pyburnonnx.ir.values import Tensor, Value
 from pyburnonnx.passes.rewriting import Rewriter, Rules, applied, both_orders, is_number, rule
 
 RULES: Rules = {}
+HEADS: Rules = {}  # once attention has been found
 ABSORBS_SCORES = -1e30  # a score added to this leaves it unchanged in f32
 
 
@@ -114,12 +115,14 @@ def normalisation(graph: Rewriter, node: Node) -> Value | None:
     shifted = made_by(_operand(divisor, "sqrt"), "add")
     if shifted is None or not isinstance(epsilon := shifted.args[1], float | np.floating) or not math.isfinite(epsilon):
         return None
-    if x.dtype.is_half or not static(x.shape[-1]) or not _is_product(_mean_over_last_axis(shifted.args[0]), x, x):
+    if x.dtype.is_half or not _is_product(_mean_over_last_axis(shifted.args[0]), x, x):
         return None
-    ones, centring = constant(np.ones(x.shape[-1]), x.dtype), made_by(x, "sub")
-    if centring and _mean_over_last_axis(centring.args[1]) is centring.args[0]:
-        return network.layer_norm(centring.args[0], ones, None, epsilon)
-    return network.rms_norm(x, ones, epsilon)
+    centring = made_by(x, "sub")
+    source = centring.args[0] if centring and _mean_over_last_axis(centring.args[1]) is centring.args[0] else None
+    if not static(x.shape[-1]):
+        return None if source is None else call("standardize({}, {})", source, epsilon)
+    ones = constant(np.ones(x.shape[-1]), x.dtype)
+    return network.rms_norm(x, ones, epsilon) if source is None else network.layer_norm(source, ones, None, epsilon)
 
 
 @rule(RULES, "add")
@@ -192,7 +195,32 @@ def attention(graph: Rewriter, node: Node) -> Value | None:
     ):
         return None  # the bias broadcasts the scores
     bias = sum(biases[1:], biases[0]) if biases else None
+    if isinstance(bias, Tensor):
+        bias.hint = bias.hint or "mask"
     return network.attention(query, swap_axes(key), value, bias, scale * query_scale * key_scale, guarded)
+
+
+@rule(HEADS, "permute")
+def split_heads(graph: Rewriter, node: Node) -> Value | None:
+    split = graph.sole(node.args[0], "reshape")
+    if split is None or node.args[1] != [0, 2, 1, 3] or not static(heads := split.output.shape[2]):
+        return None
+    x, size = split.args[0], split.output.shape[3]
+    whole = (*split.output.shape[:2], heads * size)
+    return call("split_heads({}, {})", x, heads, shape=node.output.shape) if x.shape == whole and heads else None
+
+
+@rule(HEADS, "reshape")
+def merge_heads(graph: Rewriter, node: Node) -> Value | None:
+    swap = graph.sole(node.args[0], "permute")
+    if swap is None or swap.args[1] != [0, 2, 1, 3]:
+        return None
+    batch, length, heads, size = swap.output.shape
+    return (
+        call("merge_heads({})", swap.args[0], shape=node.output.shape)
+        if node.output.shape == (batch, length, heads * size)
+        else None
+    )
 
 
 def near_misses(body: Block) -> Iterator[str]:

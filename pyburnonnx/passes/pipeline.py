@@ -9,6 +9,7 @@ from pyburnonnx.passes.modules import Modules
 from pyburnonnx.passes.partition import partition
 from pyburnonnx.passes.repeats import fold_repeats
 from pyburnonnx.passes.rewriting import Findings, Rewriter, Rules
+from pyburnonnx.passes.schedule import schedule
 from pyburnonnx.settings import Settings
 
 
@@ -26,8 +27,11 @@ def optimise(body: Block, settings: Settings) -> Findings:
         if settings.simplify:
             rewrite(weights.RESHAPES)
             rewrite(patterns.RULES)
+            rewrite(weights.RESHAPES)
+            rewrite(patterns.HEADS)
             rewrite(weights.tie_weights(body))
             rewrite(weights.RULES)
+            schedule(body)
             findings.missed = list(patterns.near_misses(body))
     return findings
 

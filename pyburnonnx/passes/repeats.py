@@ -20,7 +20,16 @@ SHORTEST_BLOCK = 4  # nodes
 LEAST_SAVED = 8  # nodes
 MOST_PERIODS = 48  # lengths of a block that are tried
 MOST_PHASES = 48  # places at which a block may start that are tried
-WORKS_ON_FEATURES = {"linear", "conv", "rms_norm", "attend", "attend_or_zero"}
+WORKS_ON_FEATURES = {
+    "linear",
+    "integer_linear",
+    "quantized_linear",
+    "packed_linear",
+    "conv",
+    "rms_norm",
+    "attend",
+    "attend_or_zero",
+}
 
 
 def fold_repeats(block: Block, modules: Modules) -> None:

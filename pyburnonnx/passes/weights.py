@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from pyburnonnx.algebra import network
-from pyburnonnx.algebra.homes import derived
+from pyburnonnx.algebra.homes import call, derived
 from pyburnonnx.algebra.movement import made_by, reshape
 from pyburnonnx.algebra.windows import Window, convolve
 from pyburnonnx.ir.builder import builder
-from pyburnonnx.ir.dtypes import Array
+from pyburnonnx.ir.dtypes import F32, Array
 from pyburnonnx.ir.graph import Block, Node, variables
 from pyburnonnx.ir.values import Constant, Stored, Value
 from pyburnonnx.ops.convolution import transposed
@@ -19,6 +19,7 @@ from pyburnonnx.passes.rewriting import Rewriter, Rules, both_orders, constant_o
 BIASES: Rules = {}  # applied also without simplification
 RESHAPES: Rules = {}
 RULES: Rules = {}
+QUANTIZED_LINEAR = "quantized_linear({}, {}, {:some}, {}, {:some}, {})"
 LAYERS = ("linear", "layer_norm", "rms_norm", "conv", "conv_transpose")
 LARGEST_RESCALED = 2**24  # elements; larger weights stream from the source to the weights file untouched
 
@@ -153,6 +154,42 @@ def arithmetic_before_layer(graph: Rewriter, node: Node) -> Value | None:
         return None
     sums = weight.array.sum(0 if node.op == "linear" else tuple(range(1, weight.rank)), np.float64)
     return layer.on(before.args[0], weight, _like(weight, sums * number + (0 if bias is None else bias.array)))
+
+
+@rule(RULES, "mul")
+def quantized_linear(graph: Rewriter, node: Node) -> Value | None:
+    """What onnxruntime's dynamic quantiser makes of a linear layer."""
+    for floats, factor in both_orders(node):
+        cast = graph.sole(floats, "cast")
+        sums = cast and graph.sole(cast.args[0], "integer_linear")
+        quantizer = sums and made_by(sums.args[0], "quantize_dynamically")
+        if not (sums and quantizer and floats.dtype is F32 and sums.args[1] is quantizer.outputs[2]):
+            continue
+        scales = made_by(_unshaped(factor), "mul")
+        for x_scale, operand in both_orders(scales) if scales else []:
+            scale = constant_of(operand, floats)
+            if (
+                _unshaped(x_scale) is quantizer.outputs[1]
+                and scale is not None
+                and scale.shape[-1:] in ((), (scale.size,))
+            ):
+                *_, weight, zero, run = sums.args
+                stored = Constant(scale.array.ravel()).stored  # a literal would make equal layers differ
+                return call(QUANTIZED_LINEAR, quantizer.args[0], weight, zero, stored, None, run, shape=floats.shape)
+    return None
+
+
+def _unshaped(x: Any) -> Any:
+    return node.args[0] if (node := made_by(x, "reshape")) else x
+
+
+@rule(RULES, "add")
+def quantized_linear_with_bias(graph: Rewriter, node: Node) -> Value | None:
+    for x, operand in both_orders(node):
+        layer, bias = graph.sole(x, "quantized_linear", "packed_linear"), constant_of(operand, node.output)
+        if layer and layer.args[4] is None and bias is not None and bias.shape[-1:] == (bias.size,) == x.shape[-1:]:
+            return call(layer.template, *layer.args[:4], reshape(bias, [bias.size]), *layer.args[5:], shape=x.shape)
+    return None
 
 
 @rule(RESHAPES, "linear")

@@ -53,13 +53,16 @@ class Tracer:
     def trace(self, inputs: Sequence[Any]) -> list[Any]:
         return self._graph(self.model.graph, inputs, ChainMap(self.values))
 
-    def _graph(self, graph: Graph, inputs: Sequence[Any], values: ChainMap[str, Any]) -> list[Any]:
+    def _graph(
+        self, graph: Graph, inputs: Sequence[Any], values: ChainMap[str, Any], inline: bool = False
+    ) -> list[Any]:
+        """An `inline` graph is traced into the block of the node that holds it."""
         values.update(zip((port.name for port in graph.inputs), inputs))
         for name, array in graph.initializers.items():
             values[name] = self._constant(array, name)
-        return self._rest(graph, 0, values)
+        return self._rest(graph, 0, values, inline)
 
-    def _rest(self, graph: Graph, position: int, values: ChainMap[str, Any]) -> list[Any]:
+    def _rest(self, graph: Graph, position: int, values: ChainMap[str, Any], inline: bool = False) -> list[Any]:
         """The graph's outputs, from the operation at `position` on."""
         while position < len(graph.operations):
             operation = graph.operations[position]
@@ -69,6 +72,8 @@ class Tracer:
             except Undecided as undecided:
                 if (results := self._both_ways(undecided.condition, graph, position, values)) is not None:
                     return results
+                if inline:
+                    raise
                 self._guess(undecided.condition)
         return [values[port.name] for port in graph.outputs]
 
@@ -167,8 +172,10 @@ class Tracer:
         raise UnknownOperator("the operator is not supported; export the model without it, or supply a custom operator")
 
     def _apply(self, operation: Operation, inputs: list[Any], values: ChainMap[str, Any]) -> list[Any]:
+        block = builder().block
+
         def subgraph(graph: Graph) -> Callable[..., list[Any]]:
-            return lambda *arguments: self._nested(None, graph, arguments, values.new_child())
+            return lambda *arguments: self._nested(None, graph, arguments, values.new_child(), builder().block is block)
 
         attributes = {name: subgraph(a) if isinstance(a, Graph) else a for name, a in operation.attributes.items()}
         site = Site(operation.outputs, operation.opset)
@@ -188,10 +195,12 @@ class Tracer:
         if len(inputs) > len(function.input) or len(operation.outputs) > len(function.output):
             raise Refusal("it has more inputs or outputs than its function, so the model is invalid")
         body = self.model.reader.function(function, operation.attributes, operation.outputs)
-        results = self._nested(key, body, inputs + [None] * (len(body.inputs) - len(inputs)), ChainMap())
+        results = self._nested(key, body, inputs + [None] * (len(body.inputs) - len(inputs)), ChainMap(), inline=True)
         return [results.pop(0) if name else None for name in operation.outputs]
 
-    def _nested(self, call: Any, graph: Graph, inputs: Sequence[Any], values: ChainMap[str, Any]) -> list[Any]:
+    def _nested(
+        self, call: Any, graph: Graph, inputs: Sequence[Any], values: ChainMap[str, Any], inline: bool
+    ) -> list[Any]:
         if len(self._calls) >= DEEPEST_NESTING:
             raise InvalidModelError(f"its subgraphs and functions nest deeper than the limit of {DEEPEST_NESTING}")
         if len(inputs) != len(graph.inputs):
@@ -200,7 +209,7 @@ class Tracer:
             )
         self._calls.append(call)
         try:
-            results = self._graph(graph, inputs, values)
+            results = self._graph(graph, inputs, values, inline)
         finally:
             self._calls.pop()
         return _unblocked(results)

@@ -94,7 +94,7 @@ def _part(name: str, module: Module, instances: int, source: Source) -> Part:
 
 def _multiply_adds(node: Node) -> Dim:
     match node.op:
-        case "linear" | "matmul" | "integer_linear" | "packed_linear":
+        case "linear" | "matmul" | "integer_linear" | "quantized_linear" | "packed_linear":
             return node.output.size * node.args[0].shape[-1]  # type: ignore[no-any-return]
         case "conv":
             return node.output.size * product(node.args[1].shape[1:])  # type: ignore[no-any-return]

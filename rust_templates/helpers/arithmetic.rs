@@ -10,6 +10,17 @@ fn minimum<const D: usize>(a: Tensor<D>, b: Tensor<D>) -> Tensor<D> {
     expanded(a, takes_b.dims()).mask_where(takes_b, b)
 }
 
+/// `matmul`, also where the batch is empty.
+fn broadcast_matmul<const D: usize, K: Numeric>(a: Tensor<D, K>, b: Tensor<D, K>) -> Tensor<D, K> {
+    let (left, right) = (a.dims(), b.dims());
+    if !left.contains(&0) && !right.contains(&0) {
+        return a.matmul(b);
+    }
+    let mut shape: [usize; D] = core::array::from_fn(|k| broadcast_size(left[k], right[k]));
+    (shape[D - 2], shape[D - 1]) = (left[D - 2], right[D - 1]);
+    Tensor::zeros(shape, (&a.device(), a.dtype()))
+}
+
 /// Reduces each of `axes` to size 1. Over an empty axis the result is `of_nothing`.
 fn reduce_or<const D: usize, K: Numeric>(
     x: Tensor<D, K>,

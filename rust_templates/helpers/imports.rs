@@ -12,7 +12,7 @@ use burn::nn::{InstanceNormConfig, LayerNorm, LayerNormConfig, Linear, LinearCon
 use burn::nn::{PReluConfig, PaddingConfig1d, PaddingConfig2d, PaddingConfig3d};
 use burn::tensor::activation::{elu, gelu, leaky_relu, log_softmax, prelu, relu, sigmoid};
 use burn::tensor::activation::{silu, softmax};
-use burn::tensor::kind::{Basic, Numeric, Ordered};
+use burn::tensor::kind::{Basic, Numeric};
 use burn::tensor::module::{avg_pool1d, avg_pool2d, batch_norm, conv1d, conv2d, conv3d};
 use burn::tensor::module::{conv_transpose1d, conv_transpose2d, conv_transpose3d, deform_conv2d};
 use burn::tensor::module::{interpolate, layer_norm, linear, max_pool1d, max_pool2d};

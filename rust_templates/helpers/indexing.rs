@@ -41,26 +41,22 @@ fn nonzero<const D: usize>(x: Tensor<D, Bool>) -> Tensor<2, Int> {
     index_tensor(coordinates, &device).reshaped([D, found.len()])
 }
 
-/// The positions of the `count` largest or smallest elements; equal ones keep their order.
-fn top_indices<const D: usize, K: Ordered>(
-    x: Tensor<D, K>,
+/// The first `count` positions of a sort, in which equal values keep their order.
+fn stable_prefix<const D: usize, K: Basic>(
+    sorted: Tensor<D, K>,
+    order: Tensor<D, Int>,
     axis: usize,
     count: usize,
-    largest: bool,
 ) -> Tensor<D, Int> {
-    let (mut shape, size) = (x.dims(), x.dims()[axis]);
+    let (mut shape, size) = (sorted.dims(), sorted.dims()[axis]);
     assert!(count <= size, "TopK asks for more elements than there are");
     shape[axis] = count;
     if shape.contains(&0) || size == 1 {
-        return Tensor::zeros(shape, (&x.device(), DType::I64));
+        return Tensor::zeros(shape, (&sorted.device(), DType::I64));
     }
-    let (sorted, order) = match largest {
-        true => x.sort_descending_with_indices(axis),
-        false => x.sort_with_indices(axis),
-    };
     // Burn's sort is not stable, so sort again: by the rank of the value, then by position.
     let earlier = vec![sorted.clone().slice_dim(axis, ..1), sorted.clone().slice_dim(axis, ..-1)];
-    let ranks = sorted.not_equal(Tensor::cat(earlier, axis)).int().cast(DType::I64).cumsum(axis);
+    let ranks = sorted.not_equal(Tensor::cat(earlier, axis)).cast(IntDType::I64).cumsum(axis);
     let keys = ranks * size as i64 + order.cast(DType::I64);
     keys.sort(axis).slice_dim(axis, ..count).remainder_scalar(size as i64)
 }

@@ -4,6 +4,23 @@ fn gelu_tanh<const D: usize>(x: Tensor<D>) -> Tensor<D> {
     sigmoid(cubic) * x
 }
 
+/// From `[batch, length, heads * size]` to `[batch, heads, length, size]`.
+fn split_heads<K: Basic>(x: Tensor<3, K>, heads: usize) -> Tensor<4, K> {
+    let [batch, length, width] = x.dims();
+    x.reshape([batch, length, heads, width / heads]).swap_dims(1, 2)
+}
+
+/// From `[batch, heads, length, size]` to `[batch, length, heads * size]`.
+fn merge_heads<K: Basic>(x: Tensor<4, K>) -> Tensor<3, K> {
+    let [batch, heads, length, size] = x.dims();
+    x.swap_dims(1, 2).reshape([batch, length, heads * size])
+}
+
+/// The row of `table` for each id.
+fn embed(table: Tensor<2>, ids: Tensor<2, Int>) -> Tensor<3> {
+    gather(table, 0, ids)
+}
+
 /// Scaled dot-product attention over `[batch, heads, length, size]`.
 fn attend(
     query: Tensor<4>,
@@ -38,6 +55,13 @@ fn attention_weights(
     softmax(bias.into_iter().fold(scores, |scores, bias| scores + bias), 3)
 }
 
+/// Gives the last axis a mean of 0 and a variance of 1.
+fn standardize<const D: usize>(x: Tensor<D>, epsilon: f64) -> Tensor<D> {
+    let centred = x.clone() - x.mean_dim(D - 1);
+    let spread = (centred.clone().square().mean_dim(D - 1) + epsilon).sqrt();
+    centred / spread
+}
+
 /// Scales the last axis to a root mean square of 1, and then by `gamma`.
 fn rms_norm<const D: usize>(x: Tensor<D>, gamma: Tensor<1>, epsilon: f64) -> Tensor<D> {
     let spread = (x.clone().square().mean_dim(D - 1) + epsilon).sqrt();
@@ -67,8 +91,6 @@ fn group_norm<const D: usize>(
     let shape = x.dims();
     let group_size = shape[1..].iter().product::<usize>() / groups;
     let x = x.reshaped([shape[0], groups, group_size]);
-    let centred = x.clone() - x.mean_dim(2);
-    let spread = (centred.clone().square().mean_dim(2) + epsilon).sqrt();
     let channels: [usize; D] = core::array::from_fn(|axis| if axis == 1 { shape[1] } else { 1 });
-    (centred / spread).reshaped(shape) * gamma.reshape(channels) + beta.reshape(channels)
+    standardize(x, epsilon).reshaped(shape) * gamma.reshape(channels) + beta.reshape(channels)
 }

@@ -3,7 +3,7 @@
 use alloc::boxed::Box;
 use alloc::rc::Rc;
 use burn::tensor::ops::PaddedConvOptions;
-use burn::tensor::{BasicOps, Numeric, Ordered};
+use burn::tensor::{BasicOps, Numeric};
 use burn_store::{BurnpackError, ModuleAdapter, TensorSnapshot};
 use core::marker::PhantomData;
 
