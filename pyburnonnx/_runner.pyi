@@ -2,6 +2,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 def format_rust(source: str) -> str: ...
+def kernel_sources() -> list[tuple[Path, bytes]]: ...
 
 class Build:
     executable: Path | None

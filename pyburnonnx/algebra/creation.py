@@ -8,7 +8,7 @@ from pyburnonnx.algebra.homes import call, fold, on_host, static
 from pyburnonnx.algebra.movement import along, concat, crop, expand, take
 from pyburnonnx.algebra.pointwise import as_value, cast, clip, remainder, where
 from pyburnonnx.ir import sizes
-from pyburnonnx.ir.dtypes import I64, DType
+from pyburnonnx.ir.dtypes import F32, I64, DType
 from pyburnonnx.ir.scalars import Dim
 from pyburnonnx.ir.values import Constant, Operand, Value
 
@@ -51,7 +51,9 @@ def _trimmed(x: Value, pads: Pads) -> Value:
 
 def _extended(x: Value, pads: Pads, fill: Value, mode: str) -> Value:
     first = x.rank - len(pads)
-    if mode == "constant" and _burn_can_pad(x, fill) and any(pair != (0, 0) for pair in pads):
+    # Burn passes the value through f32.
+    native = x.dtype is F32 and isinstance(fill, Constant) and not isinstance(x, Constant)
+    if mode == "constant" and native and any(pair != (0, 0) for pair in pads):
         shape = [*x.shape[:first], *(dim + before + after for dim, (before, after) in zip(x.shape[first:], pads))]
         while pads[0] == (0, 0):
             pads = pads[1:]
@@ -65,17 +67,6 @@ def _extended(x: Value, pads: Pads, fill: Value, mode: str) -> Value:
             size = x.shape[axis]
             x = take(x, axis, fold_back(arange(size + before + after, start=-before), size, mode))
     return x
-
-
-def _burn_can_pad(x: Value, fill: Value) -> bool:
-    """Burn passes the value through f32."""
-    numeric = x.dtype.is_float or x.dtype.is_int
-    return (
-        numeric
-        and not isinstance(x, Constant)
-        and isinstance(fill, Constant)
-        and float(np.float32(fill.array)) == fill.array.item()
-    )
 
 
 def fold_back(indices: Value, size: Dim, mode: str) -> Value:

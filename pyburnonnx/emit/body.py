@@ -143,18 +143,16 @@ class Body:
         if node.op == "if":
             return self._branch(node)
         self._marked |= node.op != "call" and any(x is not None and self._marking in x.labels for x in node.outputs)
-        if field := self._fields.of(node):
-            text = f"self.{field.name}.forward({self._argument(node.args[0])})"
-            self._last_field = field.name
-            return text
-        pieces = []
-        for text, hole, style in holes(node.template):
+        field, pieces = self._fields.of(node), []
+        for text, hole, style in holes(node.layer.call if field and node.layer else node.template):
             pieces.append(text)
             if isinstance(hole, int):
                 pieces.append(self._argument(node.args[hole], style))
             elif hole:
                 pieces.append(self._detail(hole, next(x for x in node.outputs if x is not None)))
-        return "".join(pieces)
+        if field:
+            self._last_field = field.name
+        return (f"self.{field.name}" if field else "") + "".join(pieces)
 
     def _detail(self, hole: str, output: Any) -> str:
         device = "&self.device" if self.holds_device else "&device"

@@ -8,6 +8,7 @@ from pyburnonnx.errors import UsageError
 from pyburnonnx.ir.dtypes import BOOL, F32
 from pyburnonnx.ir.graph import Block, Node
 from pyburnonnx.ir.scalars import bounds
+from pyburnonnx.ir.values import Tensor
 from pyburnonnx.settings import BurnVersion, Settings
 
 
@@ -66,6 +67,8 @@ class Burn21(Dialect):
                 options = "PaddedConvOptions::asymmetric({}, {}, {}, {}, {})"
                 template = f"conv{len(pads)}d({{}}, {{}}, {{:some}}, {options})"
                 return template, (x, weight, bias, strides, *map(list, zip(*pads)), dilations, groups)
+            case "remainder" if isinstance(node.output, Tensor) and node.output.dtype.is_float:
+                return "float_remainder({}, {})", node.args
             case "interpolate":
                 options = node.template.removeprefix("interpolate({}, ").removesuffix(".with_output_size({}))")
                 return f"interpolate({{}}, {{}}, {options})", node.args

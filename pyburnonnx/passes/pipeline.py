@@ -5,6 +5,7 @@ from pyburnonnx.ir.graph import Block
 from pyburnonnx.passes import patterns, weights
 from pyburnonnx.passes.aliases import remove_aliases
 from pyburnonnx.passes.dead_code import remove_dead_code
+from pyburnonnx.passes.kernels import use_kernels
 from pyburnonnx.passes.modules import Modules
 from pyburnonnx.passes.partition import partition
 from pyburnonnx.passes.repeats import fold_repeats
@@ -37,9 +38,11 @@ def optimise(body: Block, settings: Settings) -> Findings:
 
 
 def structure(body: Block, settings: Settings) -> None:
-    """Make a tree of modules."""
+    """Make a tree of modules, and choose the calls in each."""
     if settings.partition:
         modules = Modules(body, settings)
         if settings.simplify:
             fold_repeats(body, modules)
         partition(body, modules)
+    if settings.kernels:
+        use_kernels(body)

@@ -187,15 +187,9 @@ fn finish(mut command: Command) -> String {
 
 fn locked_burn_is_0_21() -> bool {
     let package = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").unwrap_or_default());
-    let lock = package
-        .ancestors()
-        .find_map(|folder| fs::read_to_string(folder.join("Cargo.lock")).ok())
-        .unwrap_or_default();
+    let lock =
+        package.ancestors().find_map(|folder| fs::read_to_string(folder.join("Cargo.lock")).ok()).unwrap_or_default();
     let lines: Vec<&str> = lock.lines().collect();
-    let has = |version: &str| {
-        lines
-            .windows(2)
-            .any(|pair| pair[0] == r#"name = "burn""# && pair[1].contains(version))
-    };
+    let has = |version: &str| lines.windows(2).any(|pair| pair[0] == r#"name = "burn""# && pair[1].contains(version));
     has("\"0.21.") && !has("\"0.22.")
 }

@@ -25,12 +25,7 @@ pub struct Build {
 
 /// Builds the crate in `folder`, calling `progress` with the name of each crate that is done.
 #[pyfunction]
-pub fn build(
-    py: Python<'_>,
-    folder: PathBuf,
-    target: PathBuf,
-    progress: Bound<'_, PyAny>,
-) -> PyResult<Build> {
+pub fn build(py: Python<'_>, folder: PathBuf, target: PathBuf, progress: Bound<'_, PyAny>) -> PyResult<Build> {
     let mut cargo = Supervised::spawn(
         Command::new("cargo")
             .args(["build", "--release", "--message-format=json", "--quiet"])

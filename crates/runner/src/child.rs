@@ -21,11 +21,7 @@ impl Supervised {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(command, 0);
-        let mut process = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()?;
+        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let mut stream = process.stderr.take().expect("stderr is piped");
         let stderr = thread::spawn(move || {
             let mut text = Vec::new();
@@ -33,10 +29,7 @@ impl Supervised {
             let _ = stream.read_to_end(&mut text);
             text
         });
-        Ok(Self {
-            process,
-            stderr: Some(stderr),
-        })
+        Ok(Self { process, stderr: Some(stderr) })
     }
 
     /// Waits for the end. Returns `None` on success, else the exit status and standard error.

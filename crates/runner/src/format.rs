@@ -24,8 +24,7 @@ impl VisitMut for DropParentheses {
     }
 
     fn visit_macro_mut(&mut self, call: &mut Macro) {
-        if let Ok(mut args) = call.parse_body_with(Punctuated::<Expr, Token![,]>::parse_terminated)
-        {
+        if let Ok(mut args) = call.parse_body_with(Punctuated::<Expr, Token![,]>::parse_terminated) {
             args.iter_mut().for_each(|arg| self.visit_expr_mut(arg));
             call.tokens = args.into_token_stream();
         }

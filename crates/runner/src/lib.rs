@@ -3,6 +3,7 @@
 mod cargo;
 mod child;
 mod format;
+mod kernels;
 mod program;
 
 use pyo3::prelude::*;
@@ -13,6 +14,7 @@ mod _runner {
     use crate::{
         cargo::{Lock, build},
         format::format_rust,
+        kernels::kernel_sources,
         program::Program,
     };
 }

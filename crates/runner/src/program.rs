@@ -34,11 +34,7 @@ impl Program {
                 .map_while(|request| exchange(&mut stdin, &mut stdout, &request).ok())
                 .try_for_each(|reply| answered.send(reply))
         });
-        Ok(Self {
-            child,
-            requests,
-            replies: Mutex::new(replies),
-        })
+        Ok(Self { child, requests, replies: Mutex::new(replies) })
     }
 
     /// Sends a request and returns the reply. Raises `ChildProcessError` if the program ends first.
@@ -48,9 +44,7 @@ impl Program {
         let replies = self.replies.get_mut().expect("the mutex is never locked");
         match receive(py, replies)? {
             Some(reply) => Ok(reply),
-            None => Err(PyChildProcessError::new_err(
-                self.child.failure()?.unwrap_or_default(),
-            )),
+            None => Err(PyChildProcessError::new_err(self.child.failure()?.unwrap_or_default())),
         }
     }
 }

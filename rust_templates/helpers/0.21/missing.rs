@@ -58,6 +58,15 @@ where
     placeholder(shape, options.into(), false)
 }
 
+/// `remainder`, which is exact also for a dividend that is tiny beside the divisor.
+fn float_remainder<B: Backend, const D: usize>(a: Tensor<B, D>, b: Tensor<B, D>) -> Tensor<B, D> {
+    let is_smaller = a.clone().abs().lower(b.clone().abs());
+    let (a, b) = (expanded(a, is_smaller.dims()), expanded(b, is_smaller.dims()));
+    let signs_differ = (a.clone().sign() * b.clone().sign()).lower_elem(0);
+    let unwrapped = a.clone().mask_where(signs_differ, a.clone() + b.clone());
+    a.remainder(b).mask_where(is_smaller, unwrapped)
+}
+
 fn layer_norm<B: Backend, const D: usize>(
     x: Tensor<B, D>,
     gamma: Tensor<B, 1>,

@@ -1,0 +1,98 @@
+//! Attention on a few queries at a time, whose scores never leave the cache.
+
+use burn::tensor::{Tensor, activation};
+use rten_simd::SimdOp;
+
+use crate::array::{Array, broadcast_shape};
+use crate::memory::Buffer;
+use crate::product::{Packed, Product, Rows};
+use crate::rows::Softmax;
+use crate::threads::{self, Shared};
+
+const QUERIES: usize = 48; // at a time
+
+/// Scaled dot-product attention over `[batch, heads, length, size]`.
+pub fn attend(query: Tensor<4>, key: Tensor<4>, value: Tensor<4>, bias: Option<Tensor<4>>, scale: f64) -> Tensor<4> {
+    either([query, key, value], bias, scale, false)
+}
+
+/// [`attend`], with zeros for a query from which the bias hides every key.
+pub fn attend_or_zero(
+    query: Tensor<4>,
+    key: Tensor<4>,
+    value: Tensor<4>,
+    bias: Option<Tensor<4>>,
+    scale: f64,
+) -> Tensor<4> {
+    either([query, key, value], bias, scale, true)
+}
+
+fn either(operands: [Tensor<4>; 3], bias: Option<Tensor<4>>, scale: f64, guarded: bool) -> Tensor<4> {
+    if let ([Some(query), Some(key), Some(value)], Some(bias)) =
+        (operands.each_ref().map(Array::of), Array::of_optional(&bias))
+        && let Some(result) = fast([query, key, value], bias, scale as f32, guarded)
+    {
+        return result.into_tensor();
+    }
+    let [query, key, value] = operands;
+    let mut scores = query.matmul(key.transpose()) * scale;
+    if let Some(bias) = bias {
+        scores = scores + bias;
+    }
+    let mut weights = activation::softmax(scores, 3);
+    if guarded {
+        weights = weights.clone().mask_fill(weights.is_nan(), 0);
+    }
+    weights.matmul(value)
+}
+
+fn fast([query, key, value]: [Array; 3], bias: Option<Array>, scale: f32, guarded: bool) -> Option<Array> {
+    let (length, depth, keys, width) = (query.shape()[2], query.width(), key.shape()[2], value.width());
+    let front = broadcast_shape(&broadcast_shape(&query.shape()[..2], key.shape())?, value.shape())?;
+    let (batch, heads) = (front[0], front[1]);
+    let scores_shape = [batch, heads, length, keys];
+    let bias_fits = |bias: &Array| {
+        bias.width() == keys && broadcast_shape(bias.shape(), &scores_shape) == Some(scores_shape.into())
+    };
+    if key.width() != depth || value.shape()[2] != keys || !bias.as_ref().is_none_or(bias_fits) {
+        return None;
+    }
+    let query = query.with_dense_rows().broadcast(&[batch, heads, length, depth]);
+    let key = key.broadcast(&[batch, heads, keys, depth]).permute(&[0, 1, 3, 2]);
+    let value = value.broadcast(&[batch, heads, keys, width]);
+    let bias = bias.map(|bias| bias.with_dense_rows().broadcast(&scores_shape));
+    // Each task packs a head's keys and values, so a head is divided only to feed idle threads.
+    let parts = (2 * threads::count()).div_ceil(batch * heads).min(length.div_ceil(QUERIES));
+    // The heads of a query lie together, as the next layer wants them.
+    let out = Array::new(&[batch, length, heads, width], |out| {
+        let out = Shared::new(out);
+        threads::for_each(batch * heads * parts, &|task| {
+            let (head, part) = (task / parts, task % parts);
+            let [key, value] = [&key, &value].map(|x| Packed::new(x, x.position(2, head), 1));
+            let queries = Rows::of(&query, query.position(2, head), 2);
+            let stride = keys.next_multiple_of(16);
+            let (mut scores, end) = (Buffer::new(QUERIES.min(length) * stride), (part + 1) * length / parts);
+            for first in (part * length / parts..end).step_by(QUERIES) {
+                let count = QUERIES.min(end - first);
+                let product = Product { rows: &queries, packed: &key, bias: None };
+                // SAFETY: the scores are this task's own.
+                unsafe { product.rows(first..first + count, &Shared::new(&mut scores), 0, stride) };
+                for (number, row) in (head * length + first..).zip(scores.chunks_mut(stride).take(count)) {
+                    let (row, bias) =
+                        (&mut row[..keys], bias.as_ref().map(|x| &x.storage()[x.position(3, number)..][..keys]));
+                    Softmax { row, scale, bias }.dispatch();
+                    if guarded && row[0].is_nan() {
+                        row.fill(0.0);
+                    }
+                }
+                let weights = Rows::new(&scores, vec![(count, [stride as isize])], &[0], keys);
+                let start = ((head / heads * length + first) * heads + head % heads) * width;
+                // SAFETY: no other task has these queries of this head.
+                unsafe {
+                    Product { rows: &weights, packed: &value, bias: None }.rows(0..count, &out, start, heads * width)
+                };
+            }
+        });
+    });
+    Some(out.permute(&[0, 2, 1, 3]))
+}

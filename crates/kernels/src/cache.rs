@@ -1,0 +1,44 @@
+//! Packed weights, kept for as long as the buffer that they were made from.
+//!
+//! Flex changes a buffer in place only if nothing else refers to it, not even weakly. So a weight
+//! that training or loading has changed is in another buffer, and is packed again.
+
+use std::any::{Any, TypeId};
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
+
+use burn::backend::flex::FlexTensor;
+use burn::tensor::Bytes;
+
+type Key = (TypeId, Vec<usize>);
+type Entries = HashMap<Key, (Vec<Weak<Bytes>>, Arc<dyn Any + Send + Sync>)>;
+
+fn entries() -> MutexGuard<'static, Entries> {
+    static ENTRIES: LazyLock<Mutex<Entries>> = LazyLock::new(Mutex::default);
+    ENTRIES.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// What `pack` makes of these tensors, with these options.
+pub fn packed<T: Any + Send + Sync>(sources: &[&FlexTensor], options: &[usize], pack: impl FnOnce() -> T) -> Arc<T> {
+    let mut identity = options.to_vec();
+    for source in sources {
+        let layout = source.layout();
+        identity.extend([Arc::as_ptr(&source.data_arc()).addr(), layout.start_offset(), layout.num_dims()]);
+        identity.extend(layout.shape().iter());
+        identity.extend(layout.strides().iter().map(|&stride| stride as usize));
+    }
+    let key = (TypeId::of::<T>(), identity);
+    if let Some((_, value)) = entries().get(&key) {
+        return value.clone().downcast().expect("the key holds the type");
+    }
+    release();
+    let value = Arc::new(pack());
+    let buffers = sources.iter().map(|source| Arc::downgrade(&source.data_arc())).collect();
+    entries().insert(key, (buffers, value.clone()));
+    value
+}
+
+/// Forgets the weights that no longer exist.
+pub fn release() {
+    entries().retain(|_, (buffers, _)| buffers.iter().all(|buffer| buffer.strong_count() > 0));
+}

@@ -1,0 +1,61 @@
+//! Linear layers and batched matrix products.
+
+use burn::tensor::{Tensor, module};
+
+use crate::array::{Array, broadcast_shape};
+use crate::cache;
+use crate::lazy::Lazy;
+use crate::product::{Packed, Product, Rows};
+use crate::term::Term;
+use crate::threads::{self, Shared};
+
+/// `x @ weight + bias`. The weight is packed at its first use.
+pub fn linear<const D: usize>(x: Tensor<D>, weight: Tensor<2>, bias: Option<Tensor<1>>) -> Lazy<D> {
+    let term = || linear_term(Array::of(&x)?, Array::of(&weight)?, Array::of_optional(&bias)?);
+    Lazy::or_stock(term(), || module::linear(x, weight, bias))
+}
+
+fn linear_term(x: Array, weight: Array, bias: Option<Array>) -> Option<Term> {
+    if x.width() != weight.shape()[0] || bias.as_ref().is_some_and(|bias| bias.len() != weight.width()) {
+        return None;
+    }
+    let packed = cache::packed(&[&weight.0], &[1], || Packed::new(&weight, weight.offset(), 1));
+    let (shape, x, bias) = (x.shape_with_width(weight.width()), x.with_dense_rows(), bias.map(Array::contiguous));
+    Some(Term::layer(shape, (0..x.rank()).collect(), move |out, then| {
+        let rows = Rows::of(&x, x.offset(), 0);
+        Product { rows: &rows, packed: &packed, bias: bias.as_ref().map(Array::values) }.run(out, Some(then));
+    }))
+}
+
+/// The product of two batches of matrices, which broadcast.
+pub fn matmul<const D: usize>(a: Tensor<D>, b: Tensor<D>) -> Tensor<D> {
+    let fast = || batched(Array::of(&a)?, Array::of(&b)?);
+    fast().map_or_else(|| a.matmul(b), Array::into_tensor)
+}
+
+fn batched(a: Array, b: Array) -> Option<Array> {
+    let axes = a.rank().checked_sub(2)?;
+    let (height, depth, width) = (a.shape()[axes], a.width(), b.width());
+    let batch = broadcast_shape(&a.shape()[..axes], &b.shape()[..axes]).filter(|_| depth == b.shape()[axes])?;
+    let shape = |sides: [usize; 2]| [&batch[..], &sides].concat();
+    let (a, b) = (a.with_dense_rows().broadcast(&shape([height, depth])), b.broadcast(&shape([depth, width])));
+    let operands = |k| (Rows::of(&a, a.position(axes, k), axes), Packed::new(&b, b.position(axes, k), 1));
+    Some(Array::new(&shape([height, width]), |out| {
+        if out.len() < threads::count() * height * width {
+            for (k, out) in out.chunks_mut(height * width).enumerate() {
+                let (rows, packed) = operands(k);
+                Product { rows: &rows, packed: &packed, bias: None }.run(out, None);
+            }
+            return;
+        }
+        threads::for_each_chunk(out, threads::whole_rows(height * width, depth.div_ceil(16)), &|first, out| {
+            for (k, out) in (first / (height * width)..).zip(out.chunks_mut(height * width)) {
+                let (rows, packed) = operands(k);
+                // SAFETY: this task has `out` alone.
+                unsafe {
+                    Product { rows: &rows, packed: &packed, bias: None }.rows(0..height, &Shared::new(out), 0, width)
+                };
+            }
+        });
+    }))
+}

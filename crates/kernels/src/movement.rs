@@ -1,0 +1,60 @@
+//! Operations that move elements. Burn's would undo the order in memory that convolutions rely on.
+
+use burn::tensor::ops::{InterpolateMode, InterpolateOptions};
+use burn::tensor::{Tensor, module};
+
+use crate::array::{Array, permuted};
+use crate::strided::{self, contiguous_strides};
+
+/// A view where the strides allow one. A size of 0 means 0.
+pub fn reshape<const D: usize, const R: usize>(x: Tensor<D>, shape: [usize; R]) -> Tensor<R> {
+    match Array::of(&x) {
+        Some(array) => array.reshape(&shape).into_tensor(),
+        None if shape.contains(&0) => Tensor::empty(shape, (&x.device(), x.dtype())),
+        None => x.reshape(shape),
+    }
+}
+
+pub fn unsqueeze_dim<const D: usize, const R: usize>(x: Tensor<D>, axis: usize) -> Tensor<R> {
+    let dims = x.dims();
+    reshape(x, std::array::from_fn(|k| if k == axis { 1 } else { dims[k - usize::from(k > axis)] }))
+}
+
+pub fn squeeze_dim<const D: usize, const R: usize>(x: Tensor<D>, axis: usize) -> Tensor<R> {
+    let dims = x.dims();
+    reshape(x, std::array::from_fn(|k| dims[k + usize::from(k >= axis)]))
+}
+
+pub fn cat<const D: usize>(parts: Vec<Tensor<D>>, axis: usize) -> Tensor<D> {
+    let arrays: Option<Vec<_>> = parts.iter().map(Array::of).collect();
+    arrays.and_then(|arrays| joined(arrays, axis)).map_or_else(|| Tensor::cat(parts, axis), Array::into_tensor)
+}
+
+fn joined(parts: Vec<Array>, axis: usize) -> Option<Array> {
+    let largest = parts.iter().max_by_key(|part| (!part.is_broadcast(), part.len()))?;
+    let (mut shape, order) = (largest.shape().to_vec(), largest.order());
+    let fits = |part: &Array| (0..shape.len()).all(|k| k == axis || part.shape()[k] == shape[k]);
+    parts.iter().all(fits).then_some(())?;
+    shape[axis] = parts.iter().map(|part| part.shape()[axis]).sum();
+    let (shape, axis) = (permuted(&shape, &order), order.iter().position(|&k| k == axis)?);
+    let result = Array::new(&shape, |out| {
+        let mut start = 0;
+        for part in parts.into_iter().map(|part| part.permute(&order)) {
+            strided::write(&part, out, &shape, start);
+            start += part.shape()[axis] * contiguous_strides(&shape)[axis];
+        }
+    });
+    Some(result.unpermute(&order))
+}
+
+/// Burn's nearest-neighbour `interpolate`.
+pub fn upsample(x: Tensor<4>, sides: [usize; 2]) -> Tensor<4> {
+    let ([batch, channels, height, width], [tall, wide]) = (x.dims(), sides);
+    let whole = tall * wide > 0 && tall.is_multiple_of(height) && wide.is_multiple_of(width);
+    let Some(array) = Array::of(&x).filter(|_| whole) else {
+        return module::interpolate(x, InterpolateOptions::new(InterpolateMode::Nearest).with_output_size(sides));
+    };
+    let pixels = array.permute(&[0, 2, 3, 1]).contiguous().reshape(&[batch, height, 1, width, 1, channels]);
+    let repeated = pixels.broadcast(&[batch, height, tall / height, width, wide / width, channels]);
+    repeated.contiguous().reshape(&[batch, tall, wide, channels]).permute(&[0, 3, 1, 2]).into_tensor()
+}

@@ -1,0 +1,83 @@
+//! Reductions over one axis, in whichever order the elements lie.
+
+use burn::tensor::Tensor;
+use rten_simd::ops::{BitOps, NumOps};
+use rten_simd::{Isa, SimdOp};
+
+use crate::array::Array;
+use crate::threads::{self, GRAIN};
+
+const RUN: usize = 256; // slices that are folded in one go; partial results also keep sums accurate
+
+pub fn sum_dim<const D: usize>(x: Tensor<D>, axis: usize) -> Tensor<D> {
+    Array::of(&x).map_or_else(|| x.sum_dim(axis), |x| reduce::<false>(x, axis).into_tensor())
+}
+
+pub fn max_dim<const D: usize>(x: Tensor<D>, axis: usize) -> Tensor<D> {
+    Array::of(&x).map_or_else(|| x.max_dim(axis), |x| reduce::<true>(x, axis).into_tensor())
+}
+
+pub fn mean_dim<const D: usize>(x: Tensor<D>, axis: usize) -> Tensor<D> {
+    let count = x.dims()[axis] as f32;
+    Array::of(&x).map_or_else(|| x.mean_dim(axis), |x| reduce::<false>(x, axis).into_tensor() / count)
+}
+
+fn reduce<const MAX: bool>(x: Array, axis: usize) -> Array {
+    let order = x.order();
+    let (mut x, axis) = (x.permute(&order).contiguous(), order.iter().position(|&k| k == axis).unwrap());
+    while x.shape()[axis] > 1 {
+        let (mut shape, values) = (x.shape().to_vec(), x.values());
+        let (size, inner) = (shape[axis], shape[axis + 1..].iter().product::<usize>());
+        let run = if inner == 1 { GRAIN } else { RUN };
+        shape[axis] = size.div_ceil(run);
+        x = Array::new(&shape, |out| {
+            threads::for_each_chunk(out, threads::whole_rows(inner, size.min(run)), &|first, out| {
+                for (number, out) in (first / inner..).zip(out.chunks_mut(inner)) {
+                    let (outer, skipped) = (number / shape[axis], number % shape[axis] * run);
+                    let slices = &values[(outer * size + skipped) * inner..][..run.min(size - skipped) * inner];
+                    Fold::<MAX> { slices, out }.dispatch();
+                }
+            })
+        });
+    }
+    x.unpermute(&order)
+}
+
+/// The greater of two, or NaN if either is.
+#[inline(always)]
+pub fn greater<I: Isa>(isa: I, a: I::F32, b: I::F32) -> I::F32 {
+    let ops = isa.f32();
+    ops.select(ops.max(b, a), b, ops.eq(b, b))
+}
+
+struct Fold<'a, const MAX: bool> {
+    slices: &'a [f32],
+    out: &'a mut [f32],
+}
+
+impl<const MAX: bool> SimdOp for Fold<'_, MAX> {
+    type Output = ();
+
+    #[inline(always)]
+    fn eval<I: Isa>(self, _: I) {
+        // Plain loops, which the compiler turns into the vector instructions of `I`.
+        let fold = |a: f32, b: f32| match MAX {
+            true if b > a || b.is_nan() => b,
+            true => a,
+            false => a + b,
+        };
+        let neutral = if MAX { f32::NEG_INFINITY } else { 0.0 };
+        let mut lanes = [neutral; 64];
+        let is_row = self.out.len() == 1;
+        let results = if is_row { &mut lanes[..self.slices.len().min(64)] } else { &mut *self.out };
+        results.fill(neutral);
+        for slice in self.slices.chunks(results.len()) {
+            for (result, &x) in results.iter_mut().zip(slice) {
+                *result = fold(*result, x);
+            }
+        }
+        if is_row {
+            self.out[0] = results.iter().copied().fold(neutral, fold);
+        }
+    }
+}

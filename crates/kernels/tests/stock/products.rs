@@ -1,0 +1,98 @@
+use burn::nn::LinearConfig;
+use burn::prelude::*;
+use burn::tensor::{DType, activation, module};
+use pyburnonnx_kernels::{self as kernels, LazyLayer};
+
+use crate::{Random, assert_close, for_each_case};
+
+#[test]
+fn linear_with_steps_after_it() {
+    for_each_case(|random| {
+        let [batch, rows, depth, columns] = random.sizes([2, 90, 600, 600]);
+        let (x, weight) = (random.tensor([batch, rows, depth]), random.tensor([depth, columns]));
+        let (bias, shape) = (random.maybe([columns]), random.broadcastable([batch, rows, columns]));
+        let skip = random.tensor(shape);
+        let actual = (kernels::linear(x.clone(), weight.clone(), bias.clone()) + skip.clone()).relu().eval();
+        assert_close(actual, activation::relu(module::linear(x, weight, bias) + skip));
+    });
+}
+
+#[test]
+fn changed_weights_are_packed_again() {
+    let mut layer = LinearConfig::new(40, 70).init(&Device::default());
+    let x = Tensor::<2>::ones([3, 40], &Device::default());
+    for _ in 0..4 {
+        assert_close(layer.lazy(x.clone()).eval(), layer.forward(x.clone()));
+        layer.weight = layer.weight.map(|weight| weight * 2.0);
+        assert_close(layer.lazy(x.clone()).eval(), layer.forward(x.clone()));
+        layer.weight = layer.weight.map(|weight| (kernels::lazy(weight) + 1.0).eval());
+    }
+}
+
+#[test]
+fn batched_products() {
+    for_each_case(|random| {
+        let [a, b, rows, depth, columns] = random.sizes([3, 4, 50, 70, 90]);
+        let [[c, d], [e, f]] = [random.broadcastable([a, b]), random.broadcastable([a, b])];
+        let (x, y) = (random.tensor([c, d, rows, depth]), random.tensor([e, f, depth, columns]));
+        assert_close(kernels::matmul(x.clone(), y.clone()), x.matmul(y));
+    });
+}
+
+#[test]
+fn attention() {
+    for_each_case(|random| {
+        let [batch, heads, length, keys, depth, width] = random.sizes([2, 3, 120, 90, 40, 70]);
+        let ([shared], [a, b, c]) = (random.broadcastable([heads]), random.broadcastable([batch, heads, length]));
+        let query = random.tensor([batch, heads, length, depth]);
+        let (key, value) = (random.tensor([batch, shared, keys, depth]), random.tensor([batch, shared, keys, width]));
+        let bias = random.tensor([a, b, c, keys]);
+        let bias = bias.clone().mask_fill(bias.lower_elem(0), f32::NEG_INFINITY);
+        let scores = query.clone().matmul(key.clone().transpose()) * 0.25;
+        let plain = kernels::attend(query.clone(), key.clone(), value.clone(), None, 0.25);
+        assert_close(plain, activation::softmax(scores.clone(), 3).matmul(value.clone()));
+        let weights = activation::softmax(scores + bias.clone(), 3);
+        let expected = weights.clone().mask_fill(weights.is_nan(), 0).matmul(value.clone());
+        assert_close(kernels::attend_or_zero(query, key, value, Some(bias), 0.25), expected);
+    });
+}
+
+fn integers<const D: usize>(random: &mut Random, shape: [usize; D], span: [i32; 2], dtype: DType) -> Tensor<D, Int> {
+    let values: Vec<_> = (0..shape.iter().product()).map(|_| random.0.i32(span[0]..=span[1])).collect();
+    Tensor::from_data(TensorData::new(values, shape), (&Device::default(), dtype))
+}
+
+#[test]
+fn weights_of_8_bits() {
+    for_each_case(|random| {
+        let [rows, depth, columns] = random.sizes([40, 300, 90]);
+        let kinds = [([-128, 127], DType::I8), ([-64, 63], DType::I8), ([0, 255], DType::U8), ([64, 191], DType::U8)];
+        let (span, dtype) = kinds[random.0.usize(..4)];
+        let (weight, per_column) = (integers(random, [depth, columns], span, dtype), random.broadcastable([columns]));
+        let zero = random.0.bool().then(|| integers(random, per_column, span, dtype));
+        let (scale, bias) = (random.tensor(per_column), random.tensor([columns]));
+        // Inputs that lie on their steps, which span -50 to 205 halves.
+        let ends = Tensor::<2>::from_data([[-25.0], [102.5]], &Device::default()).expand([2, depth]);
+        let x = Tensor::cat(vec![integers(random, [rows, depth], [-50, 205], DType::I32).float() / 2, ends], 0);
+        let centred = zero.iter().fold(weight.clone().float(), |w, zero| w - zero.clone().float().unsqueeze());
+        let expected = x.clone().matmul(centred) * scale.clone().unsqueeze() + bias.clone().unsqueeze();
+        assert_close(kernels::quantized_linear(x, weight, zero, scale, Some(bias)).eval(), expected);
+    });
+}
+
+#[test]
+fn weights_of_4_bits() {
+    for_each_case(|random| {
+        let ([rows, blocks, outputs], bytes) = (random.sizes([20, 9, 70]), 4 << random.0.usize(..5));
+        let [low, high] = [(); 2].map(|_| integers(random, [outputs, blocks, bytes], [0, 15], DType::I32));
+        let weight = (low.clone() + high.clone() * 16).cast(DType::U8);
+        let (scales, zeros) = (random.tensor([outputs, blocks]), random.maybe([outputs, blocks]));
+        let depth = 2 * bytes * blocks - random.0.usize(..4) / 3;
+        let (x, bias) = (random.tensor([rows, depth]), random.maybe([outputs]));
+        let steps = Tensor::stack::<4>(vec![low, high], 3).float().flatten::<3>(2, 3);
+        let centred = steps - zeros.clone().unwrap_or_else(|| scales.full_like(8)).unsqueeze_dim(2);
+        let floats = (centred * scales.clone().unsqueeze_dim(2)).flatten::<2>(1, 2).slice_dim(1, ..depth);
+        let expected = module::linear(x.clone(), floats.transpose(), bias.clone());
+        assert_close(kernels::packed_linear(x, weight, scales, zeros, bias).eval(), expected);
+    });
+}

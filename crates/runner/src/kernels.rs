@@ -1,0 +1,16 @@
+//! The sources of `pyburnonnx-kernels`, which generated crates get a copy of.
+
+use std::path::{Path, PathBuf};
+
+use include_dir::{Dir, include_dir};
+use pyo3::prelude::*;
+
+static MANIFEST: &[u8] = include_bytes!("../../kernels/Cargo.toml");
+static SOURCES: Dir = include_dir!("$CARGO_MANIFEST_DIR/../kernels/src");
+
+/// Each file's path within the crate, and its contents.
+#[pyfunction]
+pub fn kernel_sources() -> Vec<(PathBuf, &'static [u8])> {
+    let sources = SOURCES.files().map(|file| (Path::new("src").join(file.path()), file.contents()));
+    sources.chain([("Cargo.toml".into(), MANIFEST)]).collect()
+}
