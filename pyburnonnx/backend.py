@@ -21,7 +21,7 @@ class PreparedModel(base.BackendRep):
             listed = [inputs] if isinstance(inputs, np.ndarray) else inputs
             inputs = dict(zip((port.name for port in self._model.inputs), listed))
         outputs, names = self._model.run(inputs), [port.name for port in self._model.outputs]
-        return base.namedtupledict("Outputs", names)(*(outputs[name] for name in names))  # type: ignore[no-any-return, operator]
+        return base.namedtupledict("Outputs", names)(*(outputs[name] for name in names))
 
 
 class Backend(base.Backend):

@@ -132,9 +132,7 @@ def settings_from(options: Mapping[str, Any]) -> Settings:
             for pair in value.items():
                 getattr(generator, name[:-1])(*pair)
         elif name in ("custom_ops", "includes"):
-            generator.settings = replace(
-                generator.settings, **{name: tuple(map(Path, value) if name == "includes" else value)}
-            )  # type: ignore[arg-type]
+            generator._set(**{name: tuple(map(Path, value) if name == "includes" else value)})
         elif name in SETTERS:
             getattr(generator, name)(value)
         else:

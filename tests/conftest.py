@@ -1,5 +1,12 @@
+import os
+import sys
+
 import pytest
 from huggingface_hub import hf_hub_download
+
+# No test measures time, and unoptimised Burn compiles four times as fast.
+os.environ.setdefault("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0")
+os.environ["PYBURNONNX_PYTHON"] = sys.executable
 
 
 def pytest_addoption(parser):

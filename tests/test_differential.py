@@ -33,7 +33,7 @@ def test_random_nodes_equal_onnxruntime(request):
     collect()
     assert len(cases) > QUICK // 2
     failures = [
-        f"{problem}\n{onnx.printer.to_text(case.model.graph)[:600]}\n{ {k: v.tolist() if v.size < 9 else v.shape for k, v in case.inputs.items()} }"
+        f"{problem}\n{onnx.printer.to_text(case.model.graph)[:600]}\n{str(case.inputs)[:600]}"
         for case, compiled in zip(cases, compile_cases(cases))
         if (problem := problem_of(case, compiled))
     ]

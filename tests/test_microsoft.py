@@ -109,7 +109,8 @@ NETWORK = parse(
         m = MatMul(l, last)
         y = Softmax(m)
     }""",
-    first=normal(8, 3, 3, 3) / 4, bias=normal(8), second=normal(8, 8, 3, 3) / 8, dense=normal(16, 32) / 4, shift=normal(32), last=normal(32, 4) / 8,
+    first=normal(8, 3, 3, 3) / 4, bias=normal(8), second=normal(8, 8, 3, 3) / 8,
+    dense=normal(16, 32) / 4, shift=normal(32), last=normal(32, 4) / 8,
 )  # fmt: skip
 IMAGES = {"x": normal(4, 3, 8, 8)}
 TOKENS = {

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pyburnonnx.algebra.homes import call, fold, on_host, static
+from pyburnonnx.algebra.homes import call, fold, on_host
 from pyburnonnx.algebra.movement import along, concat, crop, expand, take
 from pyburnonnx.algebra.pointwise import as_value, cast, clip, remainder, where
 from pyburnonnx.ir import sizes
@@ -20,8 +20,8 @@ def full(shape: Sequence[Dim], value: Operand, dtype: DType) -> Value:
 
 
 def arange(length: Dim, dtype: DType = I64, start: Dim = 0) -> Value:
-    if static(length, start):
-        folded = fold(("arange", length, start), lambda: np.arange(length) + start, shape=[length], dtype=I64)  # type: ignore[call-overload]
+    if isinstance(length, int) and isinstance(start, int):
+        folded = fold(("arange", length, start), lambda: np.arange(length) + start, shape=[length], dtype=I64)
         if folded is not None:
             return cast(folded, dtype)
     numbers = call("{Tensor}::arange({:i64}..{:i64}, {options})", start, start + length, shape=[length], dtype=I64)

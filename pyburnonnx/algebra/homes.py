@@ -56,9 +56,14 @@ def fixed(x: Value, what: str) -> Array:
     return x.array
 
 
+def _count(shape: Sequence[Any]) -> float:
+    """The number of elements; infinite if it varies."""
+    return math.prod(shape) if static(*shape) else math.inf
+
+
 def fits_on_host(*values: Value, shape: Sequence[Dim]) -> bool:
     """Whether a result of `shape` can be computed from `values` without the device."""
-    sizes = [math.prod(dims) if static(*dims) else math.inf for dims in (shape, *(x.shape for x in values))]  # type: ignore[arg-type]
+    sizes = [_count(dims) for dims in (shape, *(x.shape for x in values))]
     return not any(isinstance(x, Tensor) for x in values) and max(sizes) <= MOST_ON_HOST
 
 
@@ -111,7 +116,7 @@ def fold(
     constants = [x for x in values if isinstance(x, Constant)]
     if len(constants) < len(values) or not static(*shape):
         return None
-    if math.prod(shape) * dtype.bits > max(8 * FOLDING_ALLOWANCE, sum(x.array.size * x.dtype.bits for x in constants)):  # type: ignore[arg-type]
+    if _count(shape) * dtype.bits > max(8 * FOLDING_ALLOWANCE, sum(x.array.size * x.dtype.bits for x in constants)):
         return None
     memo = (key, *constants)
     if memo not in builder().known:
@@ -223,7 +228,7 @@ def call(
     """The tensor that a Rust expression gives. Its shape and dtype default to those of the first argument."""
     shape, dtype = tuple(args[0].shape if shape is None else shape), dtype or args[0].dtype
     if 0 in shape and static(*shape):
-        return Constant(np.zeros(shape, dtype.numpy))  # type: ignore[arg-type]
+        return Constant(np.zeros(shape, dtype.numpy))
     if layer:
         weights = layer.weights.values()
         args = tuple(arg.stored if k in weights and isinstance(arg, Constant) else arg for k, arg in enumerate(args))

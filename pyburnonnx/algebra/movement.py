@@ -1,5 +1,6 @@
 """Operations that move elements without changing them."""
 
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -91,12 +92,12 @@ def position_of(x: Value, axis: Dim, extra: int = 0) -> Dim:
 
 
 def unsqueeze(x: Value, *axes: Any) -> Value:
-    added = [position_of(x, axis, extra=len(axes)) for axis in axes]
+    added: list[Any] = [position_of(x, axis, extra=len(axes)) for axis in axes]
     if x.size != 1 and not static(*added):
         return call("with_axes({}, &{})", x, added, shape=[None] * (x.rank + len(axes)), annotated=True)
     shape = list(x.shape)
-    for axis in sorted(added) if static(*added) else [0] * len(added):  # type: ignore[type-var]
-        shape.insert(axis, 1)  # type: ignore[arg-type]
+    for axis in sorted(added) if static(*added) else [0] * len(added):
+        shape.insert(axis, 1)
     return reshape(x, shape)
 
 
@@ -111,7 +112,7 @@ def squeeze(x: Value, *axes: Any) -> Value:
 def flatten(x: Value, *cuts: int) -> Value:
     """`x` with the axes between each two cuts merged; with no cut, a vector."""
     edges = [0, *cuts, x.rank]
-    return reshape(x, [product(x.shape[start:stop]) for start, stop in zip(edges, edges[1:], strict=False)])
+    return reshape(x, [product(x.shape[start:stop]) for start, stop in itertools.pairwise(edges)])
 
 
 def permute(x: Value, order: Sequence[int]) -> Value:

@@ -78,7 +78,7 @@ def gelu(x: Value, approximate: bool = False) -> Value:
 
 
 def attention(query: Value, key: Value, value: Value, bias: Value | None, scale: float, guarded: bool = False) -> Value:
-    """Scaled dot products over `[batch, heads, length, size]`. If `guarded`, a query that may see no key gives zeros."""
+    """Scaled dot products over `[batch, heads, length, size]`. If `guarded`, a query that sees no key gives 0."""
     shape = (*sizes.broadcast_shapes(*(x.shape[:2] for x in (query, key, value))), query.shape[2], value.shape[3])
     bias = None if bias is None else with_rank(device(bias), 4)
     template = f"{'attend_or_zero' if guarded else 'attend'}({{}}, {{}}, {{}}, {{:some}}, {{}})"

@@ -59,7 +59,7 @@ class Reduction:
             return folded
         if x.dtype in (I64, I32) and fits_on_host(x, shape=shape):
             for axis in axes:
-                x = functools.reduce(self.combine, chunks(x, axis, x.shape[axis]))  # type: ignore[arg-type]
+                x = functools.reduce(self.combine, chunks(x, axis, x.shape[axis]))
             return x
         if self.op in ("max", "min") and any(bounds(x.shape[axis])[0] <= 0 for axis in axes):
             # Burn panics on the extreme of nothing.

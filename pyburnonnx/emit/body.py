@@ -16,7 +16,7 @@ from pyburnonnx.ir.values import Opaque, Stored, Tensor
 MARK = "marked!();"
 LONGEST_CHAIN = 76  # characters, by estimate, so that most statements fit on a line
 LONGEST_NAME = 12  # characters of a name that a variable takes from a field
-NEW_MEANING = {"gather", "matmul", "attend", "attend_or_zero", "call"}
+NEW_MEANINGS = {"gather": "", "matmul": "", "call": "", "attend": "context", "attend_or_zero": "context"}
 NAMES_OF_SCALARS = {"less": "is_less", "equal": "is_equal", "read": "value", "min": "length", "len": "length"}
 
 
@@ -26,7 +26,9 @@ class Body:
         self._fields = fields
         self._scope = Scope(block, reserved)
         self._chained: dict[Any, Node] = {}  # written where they are used, without a name
-        self._last_field = self._inherited = ""  # of the current statement; they suggest a name for its result
+        # Names for the result of the current statement: what it has become, if anything new, and what it was.
+        self._meaning: str | None = None
+        self._inherited = ""
         self.needs_device = any("{device}" in n.template or "{options}" in n.template for n in block.walk())
         self._device_source = next((x for x in block.parameters if isinstance(x, Tensor)), None)
         self.holds_device = self.needs_device and self._device_source is None
@@ -114,7 +116,7 @@ class Body:
             vector, item = self._argument(node.args[0], "ref"), self._argument(node.args[1])
             self._scope.adopt(node.output, vector)
             return f"{vector}.push({item});"
-        self._last_field = self._inherited = ""
+        self._meaning, self._inherited = None, ""
         expression = self._expression(node)
         if not node.outputs:
             return f"{expression};"
@@ -125,13 +127,11 @@ class Body:
 
     def _bind(self, node: Node) -> list[str]:
         scalar = NAMES_OF_SCALARS.get(node.op, "size" if getattr(node.output, "rust", "usize") == "usize" else "value")
-        field = "_".join(self._last_field.split("_")[-2:]) if len(self._last_field) > LONGEST_NAME else self._last_field
-        # A value that is only rearranged or adjusted keeps its name.
-        wishes = (
-            ["x", field * field[:1].isalpha(), self._inherited]
-            if field or node.op in NEW_MEANING
-            else [self._inherited, "x"]
-        )
+        if self._meaning is None:
+            wishes = [self._inherited, "x"]  # a value that is only rearranged or adjusted keeps its name
+        else:
+            name = "_".join(self._meaning.split("_")[-2:]) if len(self._meaning) > LONGEST_NAME else self._meaning
+            wishes = ["x", name * name[:1].isalpha()]
         return [
             self._scope.bind(x, *([scalar] if isinstance(x, Scalar) else wishes))
             if x is not None and self._scope.remaining[x]
@@ -151,7 +151,9 @@ class Body:
             elif hole:
                 pieces.append(self._detail(hole, next(x for x in node.outputs if x is not None)))
         if field:
-            self._last_field = field.name
+            self._meaning = field.name * field.is_meaningful
+        elif node.op in NEW_MEANINGS:
+            self._meaning = NEW_MEANINGS[node.op]
         return (f"self.{field.name}" if field else "") + "".join(pieces)
 
     def _detail(self, hole: str, output: Any) -> str:
@@ -247,4 +249,5 @@ class Body:
             names, others = [scope.names[x] for x in carried], args[len(carried) :]
             with scope.block(Counter(variables(others))):
                 arguments = ", ".join(names + [self._argument(arg) for arg in others])
-        return f"{''.join(lines)} for layer in &{self._use(submodule)} {{ {grouped(names)} = layer.forward({arguments}); }}"
+        step = f"{grouped(names)} = layer.forward({arguments});"
+        return f"{''.join(lines)} for layer in &{self._use(submodule)} {{ {step} }}"

@@ -27,6 +27,7 @@ class Field:
     fallback: str
     submodule: Submodule | None = None
     name: str = ""
+    is_meaningful: bool = False  # its name comes from the model, and is not a kind with a number
 
     def type_for(self, backend: str) -> str:
         """The type, with the parameter that a module takes in this version of Burn."""
@@ -77,7 +78,8 @@ class Fields:
         paths = [field.path if from_scopes else () for field in self]
         unique = Unique(KEYWORDS)
         for field, tail in zip(self, shortest_tails(paths)):
-            field.name = unique(tail if tail[:1].isalpha() and tail not in KEYWORDS else field.fallback)
+            field.is_meaningful = tail[:1].isalpha() and tail not in KEYWORDS
+            field.name = unique(tail if field.is_meaningful else field.fallback)
 
     def __iter__(self) -> Iterator[Field]:
         return iter(self._fields.values())
@@ -132,7 +134,7 @@ def _submodule(x: Submodule) -> Field:
     type, initial = x.type, f"{x.type}::new(device)"
     if len(x.instances) > 1:
         type, initial = f"Vec<{type}>", f"(0..{len(x.instances)}).map(|_| {initial}).collect()"
-    return Field(type, initial, {}, (), identifier(x.hint), x)
+    return Field(type, initial, {}, x.scope, identifier(x.hint), x)
 
 
 def _path(x: Stored) -> tuple[str, ...]:

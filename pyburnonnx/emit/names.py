@@ -42,7 +42,11 @@ class Unique:
 
 def shortest_tails(paths: Sequence[tuple[str, ...]]) -> list[str]:
     """For each path, its shortest ending that no other path has, and that does not start with a number."""
-    shared = len(commonprefix([path[:-1] for path in paths if path]))  # type: ignore[arg-type]
+    # Exporters repeat the name of a list before each number: `layer/layer.0`.
+    paths = [tuple(a for a, b in zip(path, (*path[1:], "")) if a != b or a.isdigit()) for path in paths]
+    shared = len(commonprefix([path[:-1] for path in paths if path]))
+    while shared and any(path[shared].isdigit() for path in paths if path):
+        shared -= 1
     paths = [path[shared:] for path in paths]
     endings = Counter(path[start:] for path in set(paths) for start in range(len(path)))
 

@@ -15,7 +15,13 @@ _ITEM = re.compile(
     re.MULTILINE,
 )
 # Methods whose trait must be in scope.
-_TRAITS = {".lazy(": "LazyLayer", ".normalize(": "Normalize", ".reshaped(": "Reshaped", ".load_from(": "ModuleSnapshot", ".read_scalar::": "ReadScalar"}
+_TRAITS = {
+    ".lazy(": "LazyLayer",
+    ".normalize(": "Normalize",
+    ".reshaped(": "Reshaped",
+    ".load_from(": "ModuleSnapshot",
+    ".read_scalar::": "ReadScalar",
+}
 
 
 class Library:
@@ -43,7 +49,9 @@ class Library:
         for name in sorted(wanted - self.helpers.keys(), key=lambda name: (name != "kernels", name)):
             modules.setdefault(self.imports[name][0], []).append(self.imports[name][1])
         lines = [
-            f"use {module}::{{{', '.join(names)}}};" if names[1:] or names[0].startswith("self") else f"use {module}::{names[0]};"
+            f"use {module}::{{{', '.join(names)}}};"
+            if names[1:] or names[0].startswith("self")
+            else f"use {module}::{names[0]};"
             for module, names in sorted(modules.items())
         ]
         return lines, [translate(text) for name, text in self.helpers.items() if name in wanted]

@@ -55,4 +55,4 @@ def fingerprint(arg: Any) -> Hashable:
     """Equal for arguments that are written alike: 1 is not 1.0, and 0.0 is not -0.0."""
     if isinstance(arg, list | tuple):
         return type(arg), tuple(map(fingerprint, arg))
-    return repr(arg) if isinstance(arg, int | float) or hasattr(arg, "item") else arg  # type: ignore[no-any-return]
+    return repr(arg) if isinstance(arg, int | float) or hasattr(arg, "item") else arg

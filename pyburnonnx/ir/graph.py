@@ -112,6 +112,7 @@ class Submodule(Variable):
         self.type = type
         self.body = body
         self.instances = instances  # for each, the weights that it has in place of the body's
+        self.scope: tuple[str, ...] = ()  # the path of the exporter's list of modules
 
 
 @cache

@@ -106,7 +106,7 @@ def power(base: Value, exponent: Value) -> Value:
     rank = max(base.rank, exponent.rank)
     fixed = float(array.item()) if (array := known(exponent)) is not None and array.size == 1 else None
     if fixed in range(1, LARGEST_POWER_BY_PRODUCTS + 1):
-        return with_rank(_by_products(base, int(fixed)), rank)
+        return with_rank(_by_products(base, int(fixed or 0)), rank)
     if fixed == 0.5 and base.dtype.is_float:
         return with_rank(each.sqrt(base), rank)
     wide = widened(base) if base.dtype.is_float else cast(base, F64)

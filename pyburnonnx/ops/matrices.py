@@ -32,7 +32,8 @@ def gemm(
         raise Refusal("its second operand is not a matrix, so the model is invalid")
     a, b, c = swap_axes(a) if transA and a.rank > 1 else a, swap_axes(b) if transB else b, c if beta else None
     if a.dtype.is_int and (alpha % 1 or beta % 1):
-        return cast(gemm(*(x if x is None else cast(x, F64) for x in (a, b, c)), alpha=alpha, beta=beta), a.dtype)
+        wide = gemm(cast(a, F64), cast(b, F64), None if c is None else cast(c, F64), alpha=alpha, beta=beta)
+        return cast(wide, a.dtype)
     # Without simplification, weights keep burn-onnx's keys, and it makes a layer only of this form.
     as_layer = builder().settings.simplify or (transB == alpha == beta == 1 and not transA)
     has_bias = c is not None and network.is_weight(c) and c.shape in (b.shape[1:], (1, b.shape[1])) and c.rank <= a.rank

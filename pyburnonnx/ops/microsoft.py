@@ -78,7 +78,7 @@ def fused_gemm(*operands: Value, activation: str = "", **options: Any) -> Value:
         name.removeprefix("activation_"): options.pop(name) for name in list(options) if name.startswith("activation_")
     }
     y = gemm(*operands, **options)
-    return one_of("activation", ("", activation), OPERATORS).function(y, **own) if activation else y  # type: ignore[no-any-return]
+    return one_of("activation", ("", activation), OPERATORS).function(y, **own) if activation else y
 
 
 @operator("SkipLayerNormalization", domain=MICROSOFT)

@@ -163,8 +163,8 @@ def multi_head_attention(
     parts = [query, key, value]
     if bias is not None:
         biases = split(bias, 0, [query.shape[2], query.shape[2], bias.size - 2 * query.shape[2]])
-        parts = [x + part if x.rank == 3 else x for x, part in zip(parts, biases)]  # type: ignore[union-attr]
-    query, key, value = (_heads(x, num_heads) if x.rank == 3 else x for x in parts)  # type: ignore[union-attr, arg-type]
+        parts = [x + part if x.rank == 3 else x for x, part in zip(parts, biases)]
+    query, key, value = (_heads(x, num_heads) if x.rank == 3 else x for x in parts)
     if past_key is not None and past_value is not None:
         key, value = concat([past_key, key], 2), concat([past_value, value], 2)
     return [_attend(query, key, value, mask, attention_bias, **options), key, value]

@@ -167,7 +167,8 @@ def matmul_n_bits(
     if b.size == 0:
         return full(a.shape_with(-1, N), 0, a.dtype) + (0 if bias is None else bias)
     blocks = -(-K // block_size)
-    scales, middle = cast(reshape(scales, (N, blocks)), F32), constant([[2 ** (bits - 1)]], F32)
+    scales = cast(reshape(scales, (N, blocks)), F32)
+    middle: Value = constant([[2 ** (bits - 1)]], F32)
     if zeros is not None:
         zeros = reshape(zeros, (N, sizes.floor_div(zeros.size, N)))
         middle = crop(_unpacked(zeros, bits), 1, 0, blocks) if zeros.dtype is U8 else cast(zeros, F32)

@@ -139,7 +139,7 @@ def svm_classifier(
         scores = _affine(x, coefficients, rho[:1], classes)
         return [best_label(scores, classlabels_ints), transformed(scores, post_transform)]
     # Each pair of classes has a machine, made of the support vectors of those two.
-    owner, duals = np.repeat(range(classes), vectors_per_class), np.reshape(coefficients, (classes - 1, -1))  # type: ignore[arg-type]
+    owner, duals = np.repeat(range(classes), vectors_per_class), np.array(coefficients).reshape(classes - 1, -1)
     pairs = list(itertools.combinations(range(classes), 2))
     machines = np.array([duals[j - 1] * (owner == i) + duals[i] * (owner == j) for i, j in pairs])
     kernel = _kernel(x, support_vectors, len(owner), kernel_type, kernel_params)

@@ -87,11 +87,11 @@ class Forest:
         extreme = {"MIN": np.inf, "MAX": -np.inf}.get(aggregate)
         table = constant(weights if extreme is None else np.where(voted, weights, extreme), x.dtype)
         scores = one_of("aggregate_function", aggregate, AGGREGATES)(take(table, 0, self.leaves(x)), [1], keep=False)
-        return scores if extreme is None else where(is_inf(scores), 0, scores)  # type: ignore[no-any-return]
+        return scores if extreme is None else where(is_inf(scores), 0, scores)
 
 
 def _either(listed: Floats, tensor: Array | None) -> list[float]:
-    return listed or [] if tensor is None else tensor.ravel().tolist()  # type: ignore[no-any-return]
+    return listed or [] if tensor is None else tensor.ravel().tolist()
 
 
 def _forest(

@@ -89,7 +89,7 @@ def _exact_run(depth: Any, terms: Any, weight: Value, axes: Any) -> int:
     largest = 255 * 255 * terms * depth
     if (array := known(weight)) is not None:
         largest = 255 * int(np.abs(array).sum(axes).max(initial=0))
-    return max(depth if largest < EXACT_IN_F32 else EXACT_IN_F32 // (255 * 255 * terms), 1)  # type: ignore[no-any-return]
+    return max(depth if largest < EXACT_IN_F32 else EXACT_IN_F32 // (255 * 255 * terms), 1)
 
 
 def _exact_sum(product_of: Callable[[int, int], Value], depth: Any, run: int) -> Value:

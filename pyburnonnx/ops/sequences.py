@@ -31,7 +31,7 @@ def _length(sequence: Items) -> Dim:
 
 def _position(sequence: Items, position: Value | None, default: Dim) -> Dim:
     index = default if position is None else sizes.wrapped(item(as_indices(position)), _length(sequence))
-    if isinstance(index, int) and isinstance(sequence, Listed) and not 0 <= index <= default:
+    if isinstance(index, int) and isinstance(sequence, Listed) and not sizes.nonnegative(index, default - index):
         raise Refusal(f"position {index} is out of range for {len(sequence.items)} items, so the model is invalid")
     return sizes.as_size(index)
 
@@ -93,14 +93,9 @@ def split_to_sequence(x: Value, split: Value | None = None, *, axis: int = 0, ke
     if split is not None and split.rank:
         if static(split.size):
             return Listed(x.dtype, tuple(movement.split(x, axis, list(map(sizes.as_size, ints(split))))))
-        return create(
-            SequenceType(x.dtype, x.shape_with(axis, None)),
-            "split",
-            "split_at_lengths({}, {}, {})",
-            device(x),
-            axis,
-            device(split),
-        )  # type: ignore[no-any-return, arg-type]
+        form = SequenceType(x.dtype, (*x.shape[:axis], None, *x.shape[axis + 1 :]))
+        parts: Vector = create(form, "split", "split_at_lengths({}, {}, {})", device(x), axis, device(split))
+        return parts
     step = 1 if split is None else sizes.as_size(item(split))
     count = sizes.ceil_div(size, step)
 

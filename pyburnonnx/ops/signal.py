@@ -69,8 +69,10 @@ def _transform(x: Complex, period: Dim, count: Dim, sign: int) -> tuple[Value, V
     other = sizes.floor_div(period, factor)
     real, imaginary = (part if part is None else swap_axes(reshape(part, (*batch, factor, other))) for part in x)
     turned = _times(
-        _transform((real, imaginary), factor, factor, sign), _turns(other, factor, period, sign, dtype), mul
-    )  # type: ignore[arg-type]
+        _transform((real, imaginary), factor, factor, sign),  # type: ignore[arg-type]
+        _turns(other, factor, period, sign, dtype),
+        mul,
+    )
     parts = _transform((swap_axes(turned[0]), swap_axes(turned[1])), other, other, sign)
     real, imaginary = (crop(reshape(swap_axes(part), (*batch, period)), -1, 0, count) for part in parts)
     return real, imaginary

@@ -5,7 +5,8 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from pyburnonnx import _runner
+from pyburnonnx._runner import build as cargo_build
+from pyburnonnx._runner import kernel_sources
 from pyburnonnx.compiler import Conversion
 from pyburnonnx.errors import BuildError
 from pyburnonnx.files import Content, write_files
@@ -22,7 +23,7 @@ def require_cargo() -> None:
 
 def kernel_crate(folder: Path) -> dict[Path, Content]:
     """The files of `pyburnonnx-kernels`, for a copy in `folder`."""
-    return {folder / path: text for path, text in _runner.kernel_sources()}
+    return {folder / path: text for path, text in kernel_sources()}
 
 
 def build_program(
@@ -46,7 +47,7 @@ def build_program(
         while True:
             models = {k: c.program for k, c in enumerate(conversions) if k not in rejected}
             _update({crate / "src/main.rs": render("runner/main.rs.j2", models=models, **context)})
-            build = _runner.build(crate, cache.folder() / "target", lambda name: report(f"compiling Rust: {name}"))
+            build = cargo_build(crate, cache.folder() / "target", lambda name: report(f"compiling Rust: {name}"))
             if build.executable and not build.failure:
                 shutil.copy(build.executable, executable)
                 return rejected

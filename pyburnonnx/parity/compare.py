@@ -46,8 +46,9 @@ def compare(got: Any, expected: Any, tolerance: Tolerance | None = None) -> Comp
     """`tolerance` replaces that of the dtype for floats. A NaN or an infinity must be the same on both sides."""
     if isinstance(expected, dict):
         same_keys = isinstance(got, dict) and got.keys() == expected.keys()
-        values = (np.float32([side[key] for key in expected]) for side in (got, expected))  # type: ignore[arg-type]
-        return compare(*values, tolerance) if same_keys else Comparison("a map has other keys")  # type: ignore[call-arg]
+        if not same_keys:
+            return Comparison("a map has other keys")
+        got, expected = (np.array([side[key] for key in expected], np.float32) for side in (got, expected))
     if expected is None or got is None:
         return Comparison(None if got is expected else "an optional is empty on one side only")
     if isinstance(expected, list):
@@ -68,5 +69,5 @@ def compare(got: Any, expected: Any, tolerance: Tolerance | None = None) -> Comp
     if not wrong.any():
         return Comparison(None, float(error.max(initial=0)))
     place = tuple(map(int, np.argwhere(wrong)[0]))
-    problem = f"{wrong.sum():,} of {wrong.size:,} values differ; at {list(place)} it is {got[place]!s}, not {expected[place]!s}"
-    return Comparison(problem, float(error.max()))
+    example = f"at {list(place)} it is {got[place]!s}, not {expected[place]!s}"
+    return Comparison(f"{wrong.sum():,} of {wrong.size:,} values differ; {example}", float(error.max()))

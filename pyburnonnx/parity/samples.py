@@ -137,7 +137,7 @@ def _shape(port: Port, known: Mapping[int | str, int], batch: int, length: int) 
 
     def size(axis: int, dim: int | str) -> int:
         if isinstance(dim, int) or dim in known:
-            return known.get(dim, dim) if isinstance(dim, str) else dim  # type: ignore[return-value]
+            return known.get(dim, dim) if isinstance(dim, str) else dim  # type: ignore[arg-type]
         if "past" in dim:
             return 0 if "+" not in dim else length
         is_length = re.search("seq|len|time|frame|sample|height|width", dim, re.IGNORECASE)

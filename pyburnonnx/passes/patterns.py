@@ -121,7 +121,7 @@ def normalisation(graph: Rewriter, node: Node) -> Value | None:
     source = centring.args[0] if centring and _mean_over_last_axis(centring.args[1]) is centring.args[0] else None
     if not static(x.shape[-1]):
         return None if source is None else call("standardize({}, {})", source, epsilon)
-    ones = constant(np.ones(x.shape[-1]), x.dtype)
+    ones, epsilon = constant(np.ones(x.shape[-1]), x.dtype), float(epsilon)
     return network.rms_norm(x, ones, epsilon) if source is None else network.layer_norm(source, ones, None, epsilon)
 
 
@@ -169,7 +169,7 @@ def _masked_scores(graph: Rewriter, x: Any, depth: int = 3) -> tuple[Node, float
     node = graph.sole(x, "add", "mask_fill") if depth and scale == 1 else None
     if node and node.op == "mask_fill" and isinstance(node.args[2], np.floating) and node.args[2] <= ABSORBS_SCORES:
         found = _masked_scores(graph, node.args[0], depth - 1)
-        return found and (*found[:2], [*found[2], where(node.args[1], as_value(node.args[2], x.dtype), 0)])
+        return found and (*found[:2], [*found[2], where(node.args[1], as_value(float(node.args[2]), x.dtype), 0)])
     for scores, bias in both_orders(node) if node and node.op == "add" else []:
         if isinstance(bias, Tensor) and (found := _masked_scores(graph, scores, depth - 1)):
             return *found[:2], [*found[2], bias]
@@ -232,7 +232,7 @@ def near_misses(body: Block) -> Iterator[str]:
         elif node.op == "matmul" and made_by(first, "softmax"):
             cause = "attention: its rank is not 4, its weights have another use, or its scores take a further step"
         elif node.op == "sqrt" and (shifted := made_by(first, "add")) and made_by(shifted.args[0], "mean"):
-            cause = "a normalisation: it is not over a fixed last axis, its variance is spelt otherwise, or it is in half precision"
+            cause = "a normalisation: its axis is not the last, its variance is spelt otherwise, or it is 16-bit"
         elif node.op == "batch_norm" and made_by(first, "conv", "conv_transpose", "linear"):
             cause = (
                 "BatchNorm into its layer: the layer's result has another use, or its weights are not plain constants"

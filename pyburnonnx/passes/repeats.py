@@ -17,7 +17,7 @@ from pyburnonnx.ir.values import Stored, Tensor
 from pyburnonnx.passes.modules import Modules, adopting, call, operands
 
 SHORTEST_BLOCK = 4  # nodes
-LEAST_SAVED = 8  # nodes
+LEAST_SAVED = 6  # nodes
 MOST_PERIODS = 48  # lengths of a block that are tried
 MOST_PHASES = 48  # places at which a block may start that are tried
 WORKS_ON_FEATURES = {
@@ -139,7 +139,7 @@ class Copy:
     def scope(self) -> Sequence[str]:
         """The exporter's module that holds all of its layers."""
         scopes = [node.origin.scope for node in self.nodes if node.layer and node.origin and node.origin.scope]
-        return os.path.commonprefix(scopes)  # type: ignore[arg-type]  # noqa: RUF071
+        return os.path.commonprefix(scopes)
 
 
 def _best_phase(nodes: list[Node], low: int, high: int, period: int, modules: Modules) -> tuple[int, list[Copy]] | None:
@@ -148,9 +148,12 @@ def _best_phase(nodes: list[Node], low: int, high: int, period: int, modules: Mo
     def copy_at(start: int) -> Copy:
         return Copy(nodes[start : start + period], *modules.boundary(nodes[start : start + period]))
 
-    def merit(start: int) -> tuple[int, int]:
+    def merit(start: int) -> tuple[int, int, int, int]:
         copy = copy_at(start + period)
-        return len(copy.scope), -len(copy.inputs) - len(copy.outputs)
+        scope = tuple(copy.scope)
+        inside = sum(node.origin.scope[: len(scope)] == scope for node in copy.nodes if node.origin)
+        # Of equal places the last is best: an activation belongs to the layer before it.
+        return len(scope), inside, -len(copy.inputs) - len(copy.outputs), start
 
     first = max(range(low, low + min((high - low) % period, MOST_PHASES) + 1), key=merit)
     copies = list(map(copy_at, range(first, high - period + 1, period)))
@@ -158,6 +161,14 @@ def _best_phase(nodes: list[Node], low: int, high: int, period: int, modules: Mo
     if (len(alike) - 1) * period < LEAST_SAVED or not alike[0].outputs:
         return None
     return first + period * next(k for k, copy in enumerate(copies) if copy is alike[0]), alike
+
+
+def _type_name(container: str) -> str:
+    """What one element of a list of modules is called."""
+    name = "".join(word.capitalize() for word in re.findall("[A-Za-z]+", container))[:40]
+    if found := re.fullmatch("(.*)(layer|block)s?", name, re.IGNORECASE):
+        return found[1] + found[2].capitalize()
+    return f"{name * (len(name) > 2)}Block"
 
 
 def _as_module(copies: list[Copy], modules: Modules) -> list[Node]:
@@ -169,11 +180,11 @@ def _as_module(copies: list[Copy], modules: Modules) -> list[Node]:
     inputs = [[copy.inputs[k] for k in order] for copy in copies]
     instances: list[dict[Any, Any]] = [dict(zip(first.weights, copy.weights)) for copy in copies]
     name = next((part for part in reversed(first.scope) if not part.isdigit()), "")
-    name = "".join(word.capitalize() for word in re.findall("[A-Za-z]+", name)).removesuffix("s")[:40]
-    type = modules.type_name(name if name.endswith(("Layer", "Block")) else f"{name * (len(name) > 2)}Block")
-    submodule = Submodule(
-        type, Block(inputs[0], first.nodes, [*results[0]]), instances, re.sub(r"(\d*)$", r"s\1", type, count=1)
-    )
+    type = modules.type_name(_type_name(name))
+    field = re.sub(r"(\d*)$", lambda number: "s" + f"_{number[1]}" * bool(number[1]), type, count=1)
+    submodule = Submodule(type, Block(inputs[0], first.nodes, [*results[0]]), instances, field)
+    if first.scope[1:] and first.scope[-1].isdigit():
+        submodule.scope = tuple(first.scope[:-1])
     for x, *twins in zip(*(copy.made for copy in copies)):
         if x is not None:
             x.labels += tuple(label for twin in twins for label in twin.labels)

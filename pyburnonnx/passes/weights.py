@@ -43,7 +43,7 @@ class Weighted:
 
     @property
     def channel_axis(self) -> int:
-        return 1 if self.node.op.startswith("conv") else self.node.output.rank - 1  # type: ignore[no-any-return]
+        return 1 if self.node.op.startswith("conv") else self.node.output.rank - 1
 
     def per_channel(self, operand: Any) -> Constant | None:
         """An operand's value for each output channel, if it is constant and varies no further."""
@@ -53,11 +53,9 @@ class Weighted:
             return None
         if value.size != 1 and not value.size == value.shape[self.channel_axis] == channels:
             return None
-        return (
-            reshape(value, [channels])
-            if value.size == channels
-            else Constant(np.full(channels, value.array.item(), value.array.dtype))
-        )  # type: ignore[return-value]
+        if value.size == channels:
+            return reshape(value, [channels])  # type: ignore[return-value]
+        return Constant(np.full(channels, value.array.item(), value.array.dtype))
 
     def then(self, scale: Array | None, shift: Constant | None) -> Value | None:
         """The layer followed by `* scale + shift`, as one layer."""
@@ -105,10 +103,11 @@ def _like(source: Constant, array: Array) -> Constant:
 def linear_with_bias(graph: Rewriter, node: Node) -> Value | None:
     for x, operand in both_orders(node):
         layer, bias = graph.sole(x, "linear"), constant_of(operand, node.output)
-        if layer and layer.args[2] is None and network.is_weight(layer.args[1]):
-            if bias is not None and bias.rank and bias.size == bias.shape[-1] == x.shape[-1]:
-                builder().origin = layer.origin or builder().origin
-                return network.linear(*layer.args[:2], reshape(bias, [bias.size]))
+        if not (layer and layer.args[2] is None and network.is_weight(layer.args[1])):
+            continue
+        if bias is not None and bias.rank and bias.size == bias.shape[-1] == x.shape[-1]:
+            builder().origin = layer.origin or builder().origin
+            return network.linear(layer.args[0], layer.args[1], reshape(bias, [bias.size]))
     return None
 
 

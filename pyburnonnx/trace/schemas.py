@@ -57,10 +57,9 @@ def body_of(operation: Operation, inputs: list[Any]) -> FunctionProto:
     versions = schema.context_dependent_function_opset_versions or schema.function_opset_versions
     version = max((v for v in versions if v <= operation.opset), default=min(versions))
     if schema.has_context_dependent_function:
-        attributes = {name: _as_proto(value) for name, value in operation.attributes.items()}
-        node = helper.make_node(
-            operation.op, operation.inputs, operation.outputs, domain=operation.domain, **attributes
-        )  # type: ignore[arg-type]
+        attributes: dict[str, Any] = {name: _as_proto(value) for name, value in operation.attributes.items()}
+        names = [name if isinstance(name, str) else f"constant_{k}" for k, name in enumerate(operation.inputs)]
+        node = helper.make_node(operation.op, names, operation.outputs, domain=operation.domain, **attributes)
         types = [_type_proto(x).SerializeToString() for x in inputs]
         data = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
     else:

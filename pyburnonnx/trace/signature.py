@@ -36,6 +36,8 @@ KEEP_SHAPES = {
     "Sub",
 }
 
+MADE_UP_LABEL = re.compile(r"^unk_+\d+$|^s\d+$|dynamic_?(dimension|axes)", re.IGNORECASE)
+
 
 def declared(name: str, proto: TypeProto, settings: Settings) -> Port:
     """An input as the file and the settings describe it. A size without a name is ""."""
@@ -106,7 +108,7 @@ class Signature:
         return name in self._shapes and dtype is I64 and len(shape) == 1 and shape[0] in range(1, MOST_ON_HOST + 1)
 
     def _measure(self, tensor: Tensor, port: Port) -> None:
-        axes = [None if isinstance(dim, int) else _axis(dim) for dim in port.shape]
+        axes = [None if isinstance(dim, int) else _axis(dim, k, tensor.rank) for k, dim in enumerate(port.shape)]
         tensor.shape = tuple(Size.of(axis) if axis else int(dim) for axis, dim in zip(axes, port.shape))
         builder().append(Node("dims", "{:ref}.dims()", (tensor,), [*axes], unpack="array"))
         self._axes += filter(None, axes)
@@ -148,8 +150,9 @@ class Signature:
                 )
 
 
-def _axis(label: str) -> Scalar:
-    axis = Scalar("usize", hint=label)
+def _axis(label: str, position: int, rank: int) -> Scalar:
+    usual = "batch" if position == 0 < rank - 1 else f"size_{position}"
+    axis = Scalar("usize", hint=usual if MADE_UP_LABEL.search(label) else label)
     # Exporters use these for "any size", so two such axes have nothing in common.
     axis.label = "" if label.lower() in ("?", "-1", "none", "unk", "dynamic") else label
     return axis

@@ -146,4 +146,4 @@ def _flattened(value: Any) -> list[float]:
         return [value[key] for key in sorted(value)]
     if isinstance(value, list) or value is None:
         return [number for item in value or [] for number in _flattened(item)]
-    return np.asarray(value, np.float64).ravel().tolist()  # type: ignore[no-any-return]
+    return np.asarray(value, np.float64).ravel().tolist()

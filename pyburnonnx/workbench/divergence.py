@@ -65,9 +65,8 @@ def locate(
             if folder:
                 agreed = {*inputs, *(label for earlier in probed[:k] for label in earlier.labels[:1])}
                 write_files(_small_model(proto, conversion, name, agreed, expected, folder))
-            return Divergence(
-                node.name or name, node.op_type, name, problem, *_line_of(conversion, name), folder and str(folder)
-            )
+            saved = str(folder) if folder else None
+            return Divergence(node.name or name, node.op_type, name, problem, *_line_of(conversion, name), saved)
     return None
 
 

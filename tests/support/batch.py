@@ -12,12 +12,14 @@ from pyburnonnx.parity.compiled import compile_all
 from pyburnonnx.parity.reference import Reference
 from pyburnonnx.settings import Backend
 
+FROM_ENVIRONMENT = {"burn_version": os.environ.get("TEST_BURN"), "kernels": bool(os.environ.get("TEST_KERNELS"))}
+
 
 def compile_cases(cases):
     """For each case, its compiled model or the error."""
     results, groups = {}, {}
     for k, case in enumerate(cases):
-        settings = settings_from({"burn_version": os.environ.get("TEST_BURN")} | case.settings)
+        settings = settings_from(FROM_ENVIRONMENT | case.settings)
         try:
             groups.setdefault(settings.burn, {})[k] = convert(case.model, settings)
         except PyBurnOnnxError as error:

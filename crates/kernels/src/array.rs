@@ -151,7 +151,7 @@ impl Array {
 
     /// A view where the strides allow one, else a copy.
     pub fn reshape(self, shape: &[usize]) -> Self {
-        assert_eq!(self.len(), shape.iter().product(), "cannot reshape {:?} to {shape:?}", self.shape());
+        assert_eq!(self.len(), shape.iter().product::<usize>(), "cannot reshape {:?} to {shape:?}", self.shape());
         let mut runs = strided::merged(self.axes().map(|(size, stride)| (size, [stride])));
         let mut strides = vec![1; shape.len()];
         for (stride, &size) in strides.iter_mut().zip(shape).rev().filter(|(_, size)| **size > 1) {

@@ -83,7 +83,7 @@ impl<const D: usize> Lazy<D> {
         silu() => Unary::Silu, activation::silu;
         sin() => Unary::Sin, Tensor::sin;
         sqrt() => Unary::Sqrt, Tensor::sqrt;
-        square() => Unary::Square, Tensor::square;
+        square() => Unary::Square, Tensor::<D>::square;
         tanh() => Unary::Tanh, Tensor::tanh;
     }
 }

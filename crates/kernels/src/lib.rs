@@ -2,6 +2,9 @@
 //!
 //! They work on the buffers of Burn's flex backend, for f32. On any other backend or type, and
 //! under autodiff, each function calls Burn instead.
+//!
+//! Only thin wrappers are generic over the rank, so that the work is compiled once, with this
+//! crate's optimisation.
 
 mod array;
 mod attention;

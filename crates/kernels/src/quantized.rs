@@ -38,13 +38,16 @@ pub fn quantized_linear<const D: usize>(
 fn range<const D: usize>(x: &Tensor<D>) -> (Tensor<1>, Tensor<1>) {
     let number = |value: f32| Tensor::full([1], value, (&x.device(), x.dtype()));
     match Array::of(x) {
-        Some(array) => {
-            let (low, high) = MinMax::new(array.clone().permute(&array.order()).contiguous().values()).dispatch();
-            (number(low.min(0.0)), number(high.max(0.0)))
-        }
+        Some(array) => extremes(array).map(number).into(),
         None if x.dims().contains(&0) => (number(0.0), number(0.0)),
         None => (x.clone().min().clamp_max(0), x.clone().max().clamp_min(0)),
     }
+}
+
+fn extremes(x: Array) -> [f32; 2] {
+    let order = x.order();
+    let (low, high) = MinMax::new(x.permute(&order).contiguous().values()).dispatch();
+    [low.min(0.0), high.max(0.0)]
 }
 
 enum Weights {

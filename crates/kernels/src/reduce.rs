@@ -10,19 +10,19 @@ use crate::threads::{self, GRAIN};
 const RUN: usize = 256; // slices that are folded in one go; partial results also keep sums accurate
 
 pub fn sum_dim<const D: usize>(x: Tensor<D>, axis: usize) -> Tensor<D> {
-    Array::of(&x).map_or_else(|| x.sum_dim(axis), |x| reduce::<false>(x, axis).into_tensor())
+    Array::of(&x).map_or_else(|| x.sum_dim(axis), |x| reduce(x, axis, false).into_tensor())
 }
 
 pub fn max_dim<const D: usize>(x: Tensor<D>, axis: usize) -> Tensor<D> {
-    Array::of(&x).map_or_else(|| x.max_dim(axis), |x| reduce::<true>(x, axis).into_tensor())
+    Array::of(&x).map_or_else(|| x.max_dim(axis), |x| reduce(x, axis, true).into_tensor())
 }
 
 pub fn mean_dim<const D: usize>(x: Tensor<D>, axis: usize) -> Tensor<D> {
     let count = x.dims()[axis] as f32;
-    Array::of(&x).map_or_else(|| x.mean_dim(axis), |x| reduce::<false>(x, axis).into_tensor() / count)
+    Array::of(&x).map_or_else(|| x.mean_dim(axis), |x| reduce(x, axis, false).into_tensor() / count)
 }
 
-fn reduce<const MAX: bool>(x: Array, axis: usize) -> Array {
+fn reduce(x: Array, axis: usize, max: bool) -> Array {
     let order = x.order();
     let (mut x, axis) = (x.permute(&order).contiguous(), order.iter().position(|&k| k == axis).unwrap());
     while x.shape()[axis] > 1 {
@@ -35,7 +35,7 @@ fn reduce<const MAX: bool>(x: Array, axis: usize) -> Array {
                 for (number, out) in (first / inner..).zip(out.chunks_mut(inner)) {
                     let (outer, skipped) = (number / shape[axis], number % shape[axis] * run);
                     let slices = &values[(outer * size + skipped) * inner..][..run.min(size - skipped) * inner];
-                    Fold::<MAX> { slices, out }.dispatch();
+                    if max { Fold::<true> { slices, out }.dispatch() } else { Fold::<false> { slices, out }.dispatch() }
                 }
             })
         });

@@ -29,9 +29,12 @@ fn map_rows(x: Array, change: &(dyn Fn(&mut [f32]) + Sync)) -> Array {
 pub fn softmax<const D: usize>(x: Tensor<D>, axis: usize) -> Tensor<D> {
     let Some(array) = Array::of(&x) else { return activation::softmax(x, axis) };
     drop(x);
-    let order: Vec<_> = (0..D).filter(|&other| other != axis).chain([axis]).collect();
-    let result = map_rows(array.permute(&order), &|row| Softmax { row, scale: 1.0, bias: None }.dispatch());
-    result.unpermute(&order).into_tensor()
+    softmax_of(array, axis).into_tensor()
+}
+
+fn softmax_of(x: Array, axis: usize) -> Array {
+    let order: Vec<_> = (0..x.rank()).filter(|&other| other != axis).chain([axis]).collect();
+    map_rows(x.permute(&order), &|row| Softmax { row, scale: 1.0, bias: None }.dispatch()).unpermute(&order)
 }
 
 /// Of `row * scale + bias`.
@@ -155,7 +158,7 @@ pub fn group_norm<const D: usize>(
     let per_image: [usize; D] = std::array::from_fn(|axis| if axis < 2 { shape[axis] } else { 1 });
     let group_mean = |x: Tensor<D>| {
         let channels = (2..D).fold(x, mean_dim).reshape([shape[0], groups, shape[1] / groups]);
-        channels.clone().mean_dim(2).expand(channels.shape()).reshape(per_image)
+        channels.clone().mean_dim(2).expand(channels.dims()).reshape(per_image)
     };
     let centred = lazy(x.clone()) - group_mean(x);
     let spread = (group_mean(centred.clone().square().eval()) + epsilon).sqrt();

@@ -63,7 +63,7 @@ pub fn for_each(tasks: usize, task: &(dyn Fn(usize) + Sync)) {
     if rayon::current_thread_index().is_some() || TAKEN.swap(true, SeqCst) {
         return (0..tasks).into_par_iter().for_each(task);
     }
-    let share = |k| Share { next: (k * tasks / threads).into(), end: (k + 1) * tasks / threads };
+    let share = |k: usize| Share { next: (k * tasks / threads).into(), end: (k + 1) * tasks / threads };
     let shares = (0..threads).map(share).collect();
     let job = Job { task, shares, arrivals: 1.into(), panicked: false.into() };
     JOB.store((&raw const job).cast_mut().cast(), SeqCst);

@@ -8,7 +8,7 @@ type Pair = (&'static str, fn(Lazy<1>) -> Lazy<1>, fn(Tensor<1>) -> Tensor<1>);
 
 const FUNCTIONS: [Pair; 21] = [
     ("abs", Lazy::abs, Tensor::abs),
-    ("clamp", |x| x.clamp(-1, 0.5), |x| x.clamp(-1, 0.5)),
+    ("clamp", |x| x.clamp(-1.0, 0.5), |x| x.clamp(-1.0, 0.5)),
     ("cos", Lazy::cos, Tensor::cos),
     ("erf", Lazy::erf, Tensor::erf),
     ("exp", Lazy::exp, Tensor::exp),
@@ -26,7 +26,7 @@ const FUNCTIONS: [Pair; 21] = [
     ("silu", Lazy::silu, activation::silu),
     ("sin", Lazy::sin, Tensor::sin),
     ("sqrt", Lazy::sqrt, Tensor::sqrt),
-    ("square", Lazy::square, Tensor::square),
+    ("square", Lazy::square, Tensor::<1>::square),
     ("tanh", Lazy::tanh, Tensor::tanh),
 ];
 

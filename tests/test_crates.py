@@ -1,0 +1,110 @@
+"""Generated crates, and the Rust in this repository, under cargo."""
+
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import pyburnonnx
+from pyburnonnx.emit.support import library
+from pyburnonnx.parity import cache
+from tests import test_classical, test_control_flow, test_microsoft, test_operators
+from tests.support.batch import variants_of
+from tests.support.models import DIGITS, ROOT
+from tests.support.networks import convolutional, encoder
+from tests.support.programs import cargo
+
+STRICT = ["--all-targets", "--", "-D", "warnings"]
+EXAMPLES = ROOT / "examples"
+
+
+@pytest.fixture(scope="module")
+def crate(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("crates") / "my digïts"
+    pyburnonnx.crate(DIGITS, folder, inputs=DIGITS.with_name("seven.npz"))
+    return folder
+
+
+def test_a_crate_passes_its_test_and_runs(crate):
+    assert "1 passed" in cargo(crate, "test").stdout
+    assert "probabilities" in cargo(crate, "run", "--example", "run").stdout
+
+
+def test_its_test_notices_other_results(crate, tmp_path):
+    copy = shutil.copytree(crate, tmp_path / "copy")
+    recorded = copy / "examples/recorded/1.bin"
+    recorded.write_bytes(np.frombuffer(recorded.read_bytes())[::-1].tobytes())
+    assert "1 failed" in cargo(copy, "test", check=False).stdout
+
+
+def test_clippy_accepts_generated_code_and_every_helper(crate, tmp_path):
+    copy = shutil.copytree(crate, tmp_path / "copy")
+    rows = [*test_operators.ROWS, *test_classical.ROWS, *test_microsoft.ROWS]
+    cases = [*variants_of(rows), *test_control_flow.CASES, encoder(), convolutional()]
+    sources = [pyburnonnx.inspect(case.model, kernels=bool(k % 3)).rust for k, case in enumerate(cases)]
+    imports, helpers = library("helpers").needed_by(" ".join(library("helpers").helpers), str)
+    sources.append("\n".join(["#![allow(dead_code)] extern crate alloc; use burn::prelude::*;", *imports, *helpers]))
+    with (copy / "src/lib.rs").open("a") as root:
+        for k, source in enumerate(sources):
+            (copy / f"src/m{k}.rs").write_text(source)
+            root.write(f"pub mod m{k};\n")
+    assert "warning" not in cargo(copy, "clippy", *STRICT).stderr
+
+
+def test_another_crate_is_not_overwritten(tmp_path):
+    (tmp_path / "Cargo.toml").write_text("[package]")
+    with pytest.raises(pyburnonnx.OutputError, match="another crate"):
+        pyburnonnx.crate(DIGITS, tmp_path)
+
+
+def test_the_kernels_agree_with_burn():
+    assert " 0 failed" in cargo(ROOT / "crates/kernels", "test", "--test", "stock").stdout
+
+
+@pytest.fixture(scope="module")
+def example():
+    """Runs one. They are built together, so that they share one build of Burn."""
+
+    cargo(EXAMPLES, "build", "--workspace")
+    return lambda name, *arguments: subprocess.check_output(
+        [cache.folder() / "target/release" / name, *arguments], text=True
+    )
+
+
+def test_the_one_line_switch_with_each_load_strategy(example):
+    assert example("drop-in") == "file: 1\nembedded: 1\nbytes: 1\nnone: 1\na missing file is an error: true\n"
+
+
+def test_a_second_build_compiles_nothing(example):
+    assert "Compiling" not in cargo(EXAMPLES, "build", "--workspace").stderr
+
+
+def test_fine_tuning(example, tmp_path):
+    assert example("fine-tune", tmp_path / "tuned.bpk") == "before: 1\nafter: 7\nthe frozen layer is unchanged: true\n"
+
+
+def test_custom_operators(example):
+    assert example("custom-op") == f"[0.000, {1 + np.sin(2) ** 2 / 2:.3f}, 6.000]\n"
+
+
+def test_no_std(example):
+    assert example("digits-no-std") == "digit: 1\n"
+
+
+@pytest.mark.parametrize(
+    ("model", "python", "advice"),
+    [
+        (DIGITS, "no-such-python", "Install pyburnonnx with pip"),
+        (ROOT / "README.md", sys.executable, "not an ONNX model"),
+    ],
+)
+def test_a_failing_build_script_says_what_to_do(model, python, advice, tmp_path):
+    dependency = f"pyburnonnx-build = {{ path = '{ROOT / 'crates/build'}' }}"
+    manifest = f"[package]\nname = 'user'\nedition = '2024'\n[lib]\npath = 'lib.rs'\n[build-dependencies]\n{dependency}"
+    script = f'fn main() {{ pyburnonnx_build::ModelGen::new().input(r"{model}").out_dir("m").run_from_script(); }}'
+    for name, text in {"Cargo.toml": manifest, "build.rs": script, "lib.rs": ""}.items():
+        (tmp_path / name).write_text(text)
+    done = cargo(tmp_path, "build", check=False, PYBURNONNX_PYTHON=python)
+    assert done.returncode and advice in done.stderr

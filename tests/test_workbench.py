@@ -1,0 +1,79 @@
+"""`verify`, `bench` and `inspect`."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+import pyburnonnx
+from pyburnonnx.parity.compare import compare
+from pyburnonnx.workbench.page import page
+from tests.support.models import DIGITS, parse
+from tests.support.networks import convolutional, encoder
+from tests.support.programs import cli
+
+WRONG_SOFTMAX = """use burn::prelude::*;
+
+pub fn softmax(x: Tensor<4>, _axis: i64) -> Tensor<4> {
+    burn::tensor::activation::softmax(x, 2)
+}
+"""
+SHORT_INPUT = ["--dim", "batch_size=1", "--dim", "sequence_length=6"]
+
+
+def test_the_published_minilm(minilm):
+    assert pyburnonnx.verify(minilm, kernels=True).passed
+    assert len(pyburnonnx.inspect(minilm).rust.splitlines()) < 400
+
+
+def test_verify_names_a_wrong_node_deep_in_minilm_and_cuts_it_out(minilm, tmp_path):
+    node = [node.name for node in onnx.load(minilm).graph.node if node.op_type == "Softmax"][3]
+    (tmp_path / "wrong.rs").write_text(WRONG_SOFTMAX)
+    flags = ["--custom-op", f"Softmax@{node}=wrong::softmax", "--include", "wrong.rs"]
+    done = cli("verify", minilm, *flags, *SHORT_INPUT, "--json", cwd=tmp_path)
+    found = json.loads(done.stdout)["divergence"]
+    assert (done.returncode, found["node"]) == (1, node)
+    cli("convert", minilm, ".", *flags, *SHORT_INPUT, cwd=tmp_path)
+    assert (tmp_path / "model.rs").read_text().splitlines()[found["line"] - 1].strip() == found["code"].splitlines()[0]
+    assert "wrong::softmax" in found["code"]
+    small = tmp_path / found["reproducer"]
+    assert len(onnx.load(small / "model.onnx").graph.node) == 1
+    again = ["verify", small / "model.onnx", "--inputs", small / "test_data_set_0"]
+    assert [cli(*again, *more, cwd=tmp_path).returncode for more in (flags, [])] == [1, 0]
+
+
+def test_verify_tries_several_sizes():
+    result = pyburnonnx.verify(encoder().model)
+    assert result.passed and len({str(check.shapes) for check in result.checks}) == 3
+
+
+@pytest.mark.parametrize("precision", ["f16", "bf16"])
+def test_narrow_weights_halve_the_file(precision, tmp_path):
+    for name in ("f32", precision):
+        pyburnonnx.ModelGen().input(DIGITS).out_dir(tmp_path / name).weights(name).run_from_cli()
+    assert (tmp_path / precision / "digits.bpk").stat().st_size < 0.55 * (tmp_path / "f32/digits.bpk").stat().st_size
+    assert pyburnonnx.verify(DIGITS, weights=precision, inputs=DIGITS.with_name("seven.npz")).passed
+
+
+def test_nan_on_one_side_is_a_difference():
+    number, nan = np.float32([1]), np.float32([np.nan])
+    assert [bool(compare(*pair).problem) for pair in ((nan, number), (number, nan), (nan, nan))] == [True, True, False]
+
+
+def test_bench_splits_the_time_by_layer():
+    result = pyburnonnx.bench(convolutional().model, seconds=0, profile=True)
+    assert result.burn.calls and result.onnxruntime.calls
+    assert {"conv", "linear"} <= {layer.operation for layer in result.profile}
+    assert sum(layer.share for layer in result.profile) == pytest.approx(1)
+
+
+def test_inspect_counts_parameters_and_arithmetic():
+    result = pyburnonnx.inspect(DIGITS, dims={"batch": 1})
+    assert (result.parameters, result.multiply_adds) == (64 * 48 + 48 + 48 * 10 + 10, "3.55k")
+
+
+def test_the_page_keeps_text_from_the_model_as_text():
+    model = parse('(float[2] "<script>x") => (float[2] y) { y = Relu("<script>x") }')
+    html = page(pyburnonnx.inspect(model))
+    assert "&lt;script&gt;x" in html and "<script" not in html
