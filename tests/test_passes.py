@@ -24,6 +24,7 @@ def pattern(name, body, **weights):
 
 
 GELU = "a = Div(x, root) b = Erf(a) c = Add(b, one) d = Mul(x, c) y = Mul(d, half)"
+WIDE = {"w": normal(8, 2**15), "s": normal(2**15), "v": normal(2**15, 8) / 200}  # large enough to be stored by column
 # Each is named after the rule that must take it.
 PATTERNS = [
     pattern("gelu", GELU, root=np.sqrt(2), one=1, half=0.5),
@@ -36,6 +37,7 @@ PATTERNS = [
         g=normal(8),
     ),
     pattern("arithmetic_after_layer", "a = MatMul(x, w) y = Mul(a, s)", w=normal(8, 8), s=normal(8)),
+    pattern("linear_with_bias", "a = MatMul(x, w) b = Add(a, s) y = MatMul(b, v)", **WIDE),
     pattern("arithmetic_before_layer", "a = Mul(x, s) y = MatMul(a, w)", w=normal(8, 8), s=0.3),
 ]
 ALMOST_GELU = pattern("almost_gelu", GELU, root=1.414, one=1, half=0.5)

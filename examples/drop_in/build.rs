@@ -7,10 +7,6 @@ fn main() {
         ("bytes", LoadStrategy::Bytes),
         ("none", LoadStrategy::None),
     ] {
-        ModelGen::new()
-            .input("../digits/digits.onnx")
-            .out_dir(folder)
-            .load_strategy(strategy)
-            .run_from_script();
+        ModelGen::new().input("../digits/digits.onnx").out_dir(folder).load_strategy(strategy).run_from_script();
     }
 }

@@ -8,9 +8,12 @@ from pyburnonnx.algebra.movement import reshape, unsqueeze, with_rank
 from pyburnonnx.algebra.pointwise import cast, widened
 from pyburnonnx.errors import Refusal
 from pyburnonnx.ir import sizes
+from pyburnonnx.ir.builder import builder
 from pyburnonnx.ir.dtypes import I32, I64
 from pyburnonnx.ir.graph import Layer
 from pyburnonnx.ir.values import Constant, Stored, Value
+
+LARGE_MATRIX, HUGE_MATRIX = 2**18, 2**24  # elements
 
 
 def is_weight(x: Value | None) -> bool:
@@ -47,8 +50,18 @@ def linear(x: Value, weight: Value, bias: Value | None = None) -> Value:
     """`x @ weight + bias`, with a weight of shape `[in, out]`."""
     sizes.agree(x.shape[-1], weight.shape[0])
     config = "LinearConfig::new({}, {})" + ".with_bias(false)" * (bias is None)
-    layer = Layer("linear", "Linear", config, weight.shape, {"weight": 1, "bias": 2})
+    by_column = _is_stored_by_column(weight)
+    config += ".with_layout(LinearLayout::Col)" * by_column
+    layer = Layer("linear", "Linear", config, weight.shape, {"weight": 1, "bias": 2}, by_column)
     return call("linear({}, {}, {:some})", x, weight, bias, shape=x.shape_with(-1, weight.shape[1]), layer=layer)
+
+
+def _is_stored_by_column(weight: Value) -> bool:
+    """On a few rows of input, a large matrix is then twice as fast. A huge one streams in the order of its source."""
+    source = weight.constant if isinstance(weight, Stored) else weight
+    if not (builder().settings.simplify and isinstance(source, Constant)):
+        return False
+    return source.array.size >= LARGE_MATRIX and (source.array.size <= HUGE_MATRIX or source.array.flags.f_contiguous)
 
 
 def epsilon_option(epsilon: float) -> str:

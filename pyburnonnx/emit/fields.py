@@ -26,6 +26,7 @@ class Field:
     path: tuple[str, ...]  # in the model's source, where the file tells
     fallback: str
     submodule: Submodule | None = None
+    transposed: bool = False  # whether the file holds the transpose of its matrix
     name: str = ""
     is_meaningful: bool = False  # its name comes from the model, and is not a kind with a number
 
@@ -115,9 +116,8 @@ class Fields:
         named = (path[:-1] for x in weights.values() if len(path := _path(x)) > 1)
         path = (node.origin.scope if node.origin else ()) or next(named, ())
         fallback = f"{node.layer.key}{self._numbers[node.layer.key]}"
-        return Field(
-            node.layer.type, f"{config}.init(device)", {f".{k}": x for k, x in weights.items()}, path, fallback
-        )
+        keyed = {f".{key}": x for key, x in weights.items()}
+        return Field(node.layer.type, f"{config}.init(device)", keyed, path, fallback, transposed=node.layer.transposed)
 
     def _parameter(self, x: Stored, user: Node | None) -> Field:
         options = "device" if x.dtype in (F32, BOOL) else literals.creation_options(x.dtype, "device")

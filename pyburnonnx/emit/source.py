@@ -77,19 +77,20 @@ class Source:
     @property
     def only_f32(self) -> bool:
         """Whether all floats among the weights are f32, so that the loaders can widen a narrower file."""
-        return {x.dtype.held_as for _, x in self._weights(self.root) if x.dtype.is_float} == {F32}
+        return {x.dtype.held_as for _, x, _ in self._weights(self.root) if x.dtype.is_float} == {F32}
 
     def weights(self) -> dict[str, Array]:
-        return {key: x.constant.array for key, x in self._weights(self.root)}
+        return {key: x.constant.array.T if turn else x.constant.array for key, x, turn in self._weights(self.root)}
 
-    def _weights(self, module: Module) -> Iterator[tuple[str, Stored]]:
+    def _weights(self, module: Module) -> Iterator[tuple[str, Stored, bool]]:
+        """Each key, its weight, and whether that is transposed in the file."""
         for field in module.fields:
-            yield from ((field.name + suffix, x) for suffix, x in field.weights.items())
+            yield from ((field.name + suffix, x, field.transposed) for suffix, x in field.weights.items())
             if field.submodule:
                 inner, instances = list(self._weights(self.modules[field.submodule.type])), field.submodule.instances
                 for k, instance in enumerate(instances):
                     prefix = f"{field.name}.{k}" if len(instances) > 1 else field.name
-                    yield from ((f"{prefix}.{key}", instance.get(x, x)) for key, x in inner)
+                    yield from ((f"{prefix}.{key}", instance.get(x, x), turn) for key, x, turn in inner)
 
     def text(self, model_name: str, weights_path: str, embedded_path: str, strategy: LoadStrategy) -> str:
         """The paths are Rust expressions: one that `Default` opens, and one relative to the generated file."""

@@ -36,6 +36,7 @@ class Layer:
     config: str  # a template for the module's config
     settings: tuple[Any, ...]  # the arguments of `config`
     weights: dict[str, int]  # the module's parameters, by their position among the node's arguments
+    transposed: bool = False  # whether the file holds the transpose of its matrix
     call: str = ".forward({0})"  # a template for what follows the field
 
 

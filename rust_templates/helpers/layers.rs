@@ -1,7 +1,8 @@
-/// GELU in its approximation by `tanh`, written with the faster `sigmoid`.
+/// GELU in its approximation by `tanh`, written with the faster `exp`.
 fn gelu_tanh<const D: usize>(x: Tensor<D>) -> Tensor<D> {
-    let cubic = (x.clone().square() * 0.07135481627260025 + 1.5957691216057308) * x.clone();
-    sigmoid(cubic) * x
+    let x = x.clamp_min(-9.9); // below this the result is 0, and `exp` would overflow
+    let cubic = (x.clone().square() * -0.07135481627260025 - 1.5957691216057308) * x.clone();
+    x / (cubic.exp() + 1)
 }
 
 /// From `[batch, length, heads * size]` to `[batch, heads, length, size]`.
@@ -22,14 +23,13 @@ fn embed(table: Tensor<2>, ids: Tensor<2, Int>) -> Tensor<3> {
 }
 
 /// Scaled dot-product attention over `[batch, heads, length, size]`.
-fn attend(
-    query: Tensor<4>,
-    key: Tensor<4>,
-    value: Tensor<4>,
-    bias: Option<Tensor<4>>,
-    scale: f64,
-) -> Tensor<4> {
-    attention_weights(query, key, bias, scale).matmul(value)
+fn attend(query: Tensor<4>, key: Tensor<4>, value: Tensor<4>, bias: Option<Tensor<4>>, scale: f64) -> Tensor<4> {
+    // Burn gives zeros for a query without a finite score, where a softmax gives NaN.
+    let faults = bias.iter().fold((query.clone() * 0).sum_dim(3), |faults, bias| match bias.dims().contains(&0) {
+        true => faults,
+        false => faults + bias.clone().max_dim(3) * 0,
+    });
+    attend_or_zero(query, key, value, bias, scale) + faults
 }
 
 /// `attend`, with zeros for a query from which the bias hides every key.
@@ -40,19 +40,15 @@ fn attend_or_zero(
     bias: Option<Tensor<4>>,
     scale: f64,
 ) -> Tensor<4> {
-    let weights = attention_weights(query, key, bias, scale);
-    let blind = weights.clone().slice_dim(3, ..1).is_nan();
-    weights.matmul(value).mask_fill(blind, 0)
-}
-
-fn attention_weights(
-    query: Tensor<4>,
-    key: Tensor<4>,
-    bias: Option<Tensor<4>>,
-    scale: f64,
-) -> Tensor<4> {
-    let scores = (query * scale).matmul(key.transpose());
-    softmax(bias.into_iter().fold(scores, |scores, bias| scores + bias), 3)
+    let shapes = [query.dims(), key.dims(), value.dims()];
+    let [batch, heads] = [0, 1].map(|axis| shapes.iter().fold(1, |size, shape| broadcast_size(size, shape[axis])));
+    if shapes.iter().any(|shape| shape.contains(&0)) {
+        return Tensor::zeros([batch, heads, shapes[0][2], shapes[2][3]], (&value.device(), value.dtype()));
+    }
+    let whole = |x: Tensor<4>| x.expand([batch as i32, heads as i32, -1, -1]);
+    let bias = bias.map(|bias| bias.expand([-1, -1, shapes[0][2] as i32, shapes[1][2] as i32]));
+    let options = AttentionModuleOptions { scale: Some(scale), ..Default::default() };
+    attention(whole(query), whole(key), whole(value), None, bias, options)
 }
 
 /// Gives the last axis a mean of 0 and a variance of 1.
@@ -77,7 +73,7 @@ fn rotary<const D: usize>(x: Tensor<D>, cos: Tensor<D>, sin: Tensor<D>) -> Tenso
 
 /// `x` times a ramp from 0 at -3 to 1 at 3.
 fn hard_swish<const D: usize>(x: Tensor<D>) -> Tensor<D> {
-    (x.clone() * (1.0 / 6.0) + 0.5).clamp(0.0, 1.0) * x
+    hard_sigmoid(x.clone(), 1.0 / 6.0, 0.5) * x
 }
 
 /// Normalises each group of channels, then scales and shifts each channel.

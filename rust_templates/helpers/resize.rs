@@ -61,11 +61,7 @@ fn resize_filtered<const D: usize>(
 }
 
 /// The slices at these positions, each times its weight.
-fn weighted_pixels<const D: usize>(
-    x: Tensor<D>,
-    axis: usize,
-    taps: impl Iterator<Item = (usize, f32)>,
-) -> Tensor<D> {
+fn weighted_pixels<const D: usize>(x: Tensor<D>, axis: usize, taps: impl Iterator<Item = (usize, f32)>) -> Tensor<D> {
     let (positions, weights): (Vec<usize>, Vec<f32>) = taps.unzip();
     let shape: [usize; D] = core::array::from_fn(|k| if k == axis { weights.len() } else { 1 });
     let weights = Tensor::from_data(TensorData::new(weights, shape), (&x.device(), x.dtype()));

@@ -38,33 +38,21 @@ fn expanded<const D: usize, K: Basic>(x: Tensor<D, K>, shape: [usize; D]) -> Ten
 }
 
 /// `x` with an axis of size 1 at each of these places.
-fn with_axes<const D: usize, const R: usize, K: Basic>(
-    x: Tensor<D, K>,
-    axes: &[usize],
-) -> Tensor<R, K> {
+fn with_axes<const D: usize, const R: usize, K: Basic>(x: Tensor<D, K>, axes: &[usize]) -> Tensor<R, K> {
     let mut sizes = x.dims().into_iter();
     let size = |axis| if axes.contains(&axis) { 1 } else { sizes.next().expect("bad axes") };
     x.reshaped(core::array::from_fn(size))
 }
 
 /// `x` without these axes, which have size 1.
-fn without_axes<const D: usize, const R: usize, K: Basic>(
-    x: Tensor<D, K>,
-    axes: &[usize],
-) -> Tensor<R, K> {
+fn without_axes<const D: usize, const R: usize, K: Basic>(x: Tensor<D, K>, axes: &[usize]) -> Tensor<R, K> {
     let dims = x.dims();
     let mut kept = (0..D).filter(|axis| !axes.contains(axis));
     x.reshaped(core::array::from_fn(|_| dims[kept.next().expect("bad axes")]))
 }
 
 /// ONNX's Slice on one axis: negative numbers count from the end, and the range is cut to fit.
-fn slice_axis<const D: usize, K: Basic>(
-    x: Tensor<D, K>,
-    axis: i64,
-    start: i64,
-    end: i64,
-    step: i64,
-) -> Tensor<D, K> {
+fn slice_axis<const D: usize, K: Basic>(x: Tensor<D, K>, axis: i64, start: i64, end: i64, step: i64) -> Tensor<D, K> {
     let axis = axis.rem_euclid(D as i64) as usize;
     let size = x.dims()[axis] as i64;
     let [start, end] = [start, end].map(|edge| if edge < 0 { edge + size } else { edge });

@@ -1,0 +1,116 @@
+// Generated from ONNX "model.onnx" by pyburnonnx
+
+extern crate std;
+use burn::prelude::*;
+use burn::nn::{Linear, LinearConfig, PaddingConfig2d};
+use burn::nn::conv::{Conv2d, Conv2dConfig};
+use burn::tensor::{Bytes, DType};
+use burn::tensor::activation::relu;
+use burn::tensor::kind::Basic;
+use burn::tensor::module::max_pool2d;
+use burn::tensor::ops::MaxPoolOptions;
+use burn_store::{BurnpackStore, FloatCastAdapter, ModuleSnapshot};
+use burn_store::burn_pack::Error as PackError;
+
+#[derive(Module, Debug)]
+pub struct Model {
+    pub stem: Conv2d,
+    pub depthwise: Conv2d,
+    pub head: Linear,
+}
+
+impl Model {
+    /// A model whose weights are not loaded yet.
+    pub fn new(device: &Device) -> Self {
+        Self {
+            stem: Conv2dConfig::new([3, 8], [3, 3])
+                .with_stride([2, 2])
+                .with_padding(PaddingConfig2d::Explicit(1, 1, 1, 1))
+                .init(device),
+            depthwise: Conv2dConfig::new([8, 8], [3, 3])
+                .with_padding(PaddingConfig2d::Explicit(1, 1, 1, 1))
+                .with_groups(8)
+                .with_bias(false)
+                .init(device),
+            head: LinearConfig::new(8, 5).init(device),
+        }
+    }
+
+    /// Inputs:
+    /// - `image`: `float32 [batch, 3, height, width]`
+    ///
+    /// Outputs:
+    /// - `scores`: `float32 [batch, 5]`
+    pub fn forward(&self, image: Tensor<4>) -> Tensor<2> {
+        let [batch, _, height, width] = image.dims();
+        assert_eq!(
+            image.dims(), [batch, 3, height, width], "input `image` has the wrong shape"
+        );
+        let x = relu(self.stem.forward(image));
+        let x = hard_swish(self.depthwise.forward(x.clone())) + x;
+        let x = max_pool2d(x, MaxPoolOptions::new([2, 2]).with_stride([2, 2]));
+        let size = height.div_ceil(2);
+        let size = size / 2;
+        let size_2 = width.div_ceil(2);
+        let size_2 = size_2 / 2;
+        let x = x.reshaped([batch, 8, size * size_2]).mean_dim(2);
+        self.head.forward(x.squeeze_dim::<2>(2))
+    }
+}
+
+#[allow(dead_code)]
+impl Model {
+    /// Loads the weights from a `.bpk` file.
+    pub fn from_file<P: AsRef<std::path::Path>>(file: P, device: &Device) -> Self {
+        let path = file.as_ref().display();
+        Self::try_from_file(&file, device)
+            .unwrap_or_else(|e| panic!("Failed to load burnpack file {path}: {e}"))
+    }
+
+    pub fn try_from_file<P: AsRef<std::path::Path>>(
+        file: P,
+        device: &Device,
+    ) -> Result<Self, PackError> {
+        Self::load(BurnpackStore::from_file(file), device)
+    }
+
+    /// Loads the weights from the contents of a `.bpk` file.
+    pub fn from_bytes(bytes: Bytes, device: &Device) -> Self {
+        Self::try_from_bytes(bytes, device).expect("Failed to load burnpack bytes")
+    }
+
+    pub fn try_from_bytes(bytes: Bytes, device: &Device) -> Result<Self, PackError> {
+        Self::load(BurnpackStore::from_bytes(Some(bytes)), device)
+    }
+
+    fn load(store: BurnpackStore, device: &Device) -> Result<Self, PackError> {
+        let mut store = store.with_from_adapter(FloatCastAdapter::to(DType::F32));
+        let mut model = Self::new(device);
+        model.load_from(&mut store).map(|_| model)
+    }
+}
+
+impl Default for Model {
+    fn default() -> Self {
+        Self::from_file("model.bpk", &Device::default())
+    }
+}
+
+/// `x` times a ramp from 0 at -3 to 1 at 3.
+fn hard_swish<const D: usize>(x: Tensor<D>) -> Tensor<D> {
+    (x.clone() * (1.0 / 6.0) + 0.5).clamp(0.0, 1.0) * x
+}
+
+trait Reshaped<K: Basic> {
+    /// `reshape`, except that a size of 0 means an empty axis.
+    fn reshaped<const R: usize>(self, shape: [usize; R]) -> Tensor<R, K>;
+}
+
+impl<const D: usize, K: Basic> Reshaped<K> for Tensor<D, K> {
+    fn reshaped<const R: usize>(self, shape: [usize; R]) -> Tensor<R, K> {
+        if shape.contains(&0) && self.dims().contains(&0) {
+            return Tensor::empty(shape, (&self.device(), self.dtype()));
+        }
+        self.reshape(shape)
+    }
+}

@@ -1,0 +1,76 @@
+// Generated from ONNX "model.onnx" by pyburnonnx
+
+use burn::prelude::*;
+use burn::nn::{BatchNorm, BatchNormConfig, Linear, LinearConfig, PaddingConfig2d};
+use burn::nn::conv::{Conv2d, Conv2dConfig};
+use burn::tensor::BasicOps;
+use burn::tensor::activation::relu;
+use burn::tensor::module::max_pool2d;
+
+#[derive(Module, Debug)]
+pub struct Model<B: Backend> {
+    pub conv2d1: Conv2d<B>,
+    pub batchnormalization1: BatchNorm<B>,
+    pub conv2d2: Conv2d<B>,
+    pub linear1: Linear<B>,
+}
+
+impl<B: Backend> Model<B> {
+    /// A model whose weights are not loaded yet.
+    pub fn new(device: &B::Device) -> Self {
+        Self {
+            conv2d1: Conv2dConfig::new([3, 8], [3, 3])
+                .with_stride([2, 2])
+                .with_padding(PaddingConfig2d::Explicit(1, 1, 1, 1))
+                .with_bias(false)
+                .init(device),
+            batchnormalization1: BatchNormConfig::new(8).init(device),
+            conv2d2: Conv2dConfig::new([8, 8], [3, 3])
+                .with_padding(PaddingConfig2d::Explicit(1, 1, 1, 1))
+                .with_groups(8)
+                .with_bias(false)
+                .init(device),
+            linear1: LinearConfig::new(8, 5).init(device),
+        }
+    }
+
+    /// Inputs:
+    /// - `image`: `float32 [batch, 3, height, width]`
+    ///
+    /// Outputs:
+    /// - `scores`: `float32 [batch, 5]`
+    pub fn forward(&self, image: Tensor<B, 4>) -> Tensor<B, 2> {
+        let [batch, _, height, width] = image.dims();
+        assert_eq!(
+            image.dims(), [batch, 3, height, width], "input `image` has the wrong shape"
+        );
+        let size = height.div_ceil(2);
+        let size_2 = width.div_ceil(2);
+        let x = relu(self.batchnormalization1.forward(self.conv2d1.forward(image)));
+        let x = hard_swish(self.conv2d2.forward(x.clone())) + x;
+        let size = size / 2;
+        let size_2 = size_2 / 2;
+        let x = max_pool2d(x, [2, 2], [2, 2], [0, 0], [1, 1], false);
+        let x = x.reshaped([batch, 8, size * size_2]).mean_dim(2);
+        self.linear1.forward(x.squeeze_dim::<2>(2))
+    }
+}
+
+/// `x` times a ramp from 0 at -3 to 1 at 3.
+fn hard_swish<B: Backend, const D: usize>(x: Tensor<B, D>) -> Tensor<B, D> {
+    (x.clone() * (1.0 / 6.0) + 0.5).clamp(0.0, 1.0) * x
+}
+
+trait Reshaped<B: Backend, K: BasicOps<B>> {
+    /// `reshape`, except that a size of 0 means an empty axis.
+    fn reshaped<const R: usize>(self, shape: [usize; R]) -> Tensor<B, R, K>;
+}
+
+impl<B: Backend, const D: usize, K: BasicOps<B>> Reshaped<B, K> for Tensor<B, D, K> {
+    fn reshaped<const R: usize>(self, shape: [usize; R]) -> Tensor<B, R, K> {
+        if shape.contains(&0) && self.dims().contains(&0) {
+            return Tensor::empty(shape, (&self.device(), self.dtype()));
+        }
+        self.reshape(shape)
+    }
+}

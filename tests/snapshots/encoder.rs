@@ -1,0 +1,147 @@
+// Generated from ONNX "model.onnx" by pyburnonnx
+
+extern crate alloc;
+extern crate std;
+use burn::prelude::*;
+use alloc::vec::Vec;
+use burn::nn::{LayerNorm, LayerNormConfig, Linear, LinearConfig};
+use burn::tensor::{Bytes, DType};
+use burn::tensor::activation::{gelu, softmax};
+use burn::tensor::kind::Basic;
+use burn_store::{BurnpackStore, FloatCastAdapter, ModuleSnapshot};
+use burn_store::burn_pack::Error as PackError;
+
+#[derive(Module, Debug)]
+pub struct Model {
+    pub blocks: Vec<Block>,
+}
+
+impl Model {
+    /// A model whose weights are not loaded yet.
+    pub fn new(device: &Device) -> Self {
+        Self {
+            blocks: (0..3).map(|_| Block::new(device)).collect(),
+        }
+    }
+
+    /// Inputs:
+    /// - `x0`: `float32 [batch, seq, 16]`
+    ///
+    /// Outputs:
+    /// - `x3`: `float32 [batch, seq, 16]`
+    pub fn forward(&self, x0: Tensor<3>) -> Tensor<3> {
+        let [batch, seq, _] = x0.dims();
+        assert_eq!(x0.dims(), [batch, seq, 16], "input `x0` has the wrong shape");
+        let mut x3 = x0;
+        for layer in &self.blocks {
+            x3 = layer.forward(x3);
+        }
+        x3
+    }
+}
+
+#[derive(Module, Debug)]
+pub struct Block {
+    pub query: Linear,
+    pub key: Linear,
+    pub value: Linear,
+    pub output: Linear,
+    pub norm: LayerNorm,
+}
+
+impl Block {
+    pub fn new(device: &Device) -> Self {
+        Self {
+            query: LinearConfig::new(16, 16).init(device),
+            key: LinearConfig::new(16, 16).init(device),
+            value: LinearConfig::new(16, 16).init(device),
+            output: LinearConfig::new(16, 16).init(device),
+            norm: LayerNormConfig::new(16).init(device),
+        }
+    }
+
+    pub fn forward(&self, x0: Tensor<3>) -> Tensor<3> {
+        let x = split_heads(self.query.forward(x0.clone()), 2);
+        let value = split_heads(self.value.forward(x0.clone()), 2);
+        let x = attend(
+            x,
+            split_heads(self.key.forward(x0.clone()), 2),
+            value,
+            None,
+            0.35355338,
+        );
+        let x = gelu(self.output.forward(merge_heads(x))) + x0;
+        self.norm.forward(x)
+    }
+}
+
+#[allow(dead_code)]
+impl Model {
+    /// Loads the weights from a `.bpk` file.
+    pub fn from_file<P: AsRef<std::path::Path>>(file: P, device: &Device) -> Self {
+        let path = file.as_ref().display();
+        Self::try_from_file(&file, device)
+            .unwrap_or_else(|e| panic!("Failed to load burnpack file {path}: {e}"))
+    }
+
+    pub fn try_from_file<P: AsRef<std::path::Path>>(
+        file: P,
+        device: &Device,
+    ) -> Result<Self, PackError> {
+        Self::load(BurnpackStore::from_file(file), device)
+    }
+
+    /// Loads the weights from the contents of a `.bpk` file.
+    pub fn from_bytes(bytes: Bytes, device: &Device) -> Self {
+        Self::try_from_bytes(bytes, device).expect("Failed to load burnpack bytes")
+    }
+
+    pub fn try_from_bytes(bytes: Bytes, device: &Device) -> Result<Self, PackError> {
+        Self::load(BurnpackStore::from_bytes(Some(bytes)), device)
+    }
+
+    fn load(store: BurnpackStore, device: &Device) -> Result<Self, PackError> {
+        let mut store = store.with_from_adapter(FloatCastAdapter::to(DType::F32));
+        let mut model = Self::new(device);
+        model.load_from(&mut store).map(|_| model)
+    }
+}
+
+impl Default for Model {
+    fn default() -> Self {
+        Self::from_file("model.bpk", &Device::default())
+    }
+}
+
+/// From `[batch, length, heads * size]` to `[batch, heads, length, size]`.
+fn split_heads<K: Basic>(x: Tensor<3, K>, heads: usize) -> Tensor<4, K> {
+    let [batch, length, width] = x.dims();
+    x.reshape([batch, length, heads, width / heads]).swap_dims(1, 2)
+}
+
+/// From `[batch, heads, length, size]` to `[batch, length, heads * size]`.
+fn merge_heads<K: Basic>(x: Tensor<4, K>) -> Tensor<3, K> {
+    let [batch, heads, length, size] = x.dims();
+    x.swap_dims(1, 2).reshape([batch, length, heads * size])
+}
+
+/// Scaled dot-product attention over `[batch, heads, length, size]`.
+fn attend(
+    query: Tensor<4>,
+    key: Tensor<4>,
+    value: Tensor<4>,
+    bias: Option<Tensor<4>>,
+    scale: f64,
+) -> Tensor<4> {
+    attention_weights(query, key, bias, scale).matmul(value)
+}
+
+fn attention_weights(
+    query: Tensor<4>,
+    key: Tensor<4>,
+    bias: Option<Tensor<4>>,
+    scale: f64,
+) -> Tensor<4> {
+    let scores = (query * scale).matmul(key.transpose());
+    softmax(bias.into_iter().fold(scores, |scores, bias| scores + bias), 3)
+}
