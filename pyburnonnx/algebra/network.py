@@ -13,7 +13,7 @@ from pyburnonnx.ir.dtypes import I32, I64
 from pyburnonnx.ir.graph import Layer
 from pyburnonnx.ir.values import Constant, Stored, Value
 
-LARGE_MATRIX, HUGE_MATRIX = 2**18, 2**24  # elements
+LARGE_MATRIX, HUGE_MATRIX = 2**18, 2**26  # elements
 
 
 def is_weight(x: Value | None) -> bool:
@@ -61,7 +61,7 @@ def _is_stored_by_column(weight: Value) -> bool:
     source = weight.constant if isinstance(weight, Stored) else weight
     if not (builder().settings.simplify and isinstance(source, Constant)):
         return False
-    return source.array.size >= LARGE_MATRIX and (source.array.size <= HUGE_MATRIX or source.array.flags.f_contiguous)
+    return source.array.size >= LARGE_MATRIX and (source.array.size < HUGE_MATRIX or source.array.flags.f_contiguous)
 
 
 def epsilon_option(epsilon: float) -> str:

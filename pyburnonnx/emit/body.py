@@ -148,13 +148,15 @@ class Body:
             pieces.append(text)
             if isinstance(hole, int):
                 pieces.append(self._argument(node.args[hole], style))
+            elif field and hole == "layer":
+                pieces.append(f"self.{field.name}")
             elif hole:
                 pieces.append(self._detail(hole, next(x for x in node.outputs if x is not None)))
         if field:
             self._meaning = field.name * field.is_meaningful
         elif node.op in NEW_MEANINGS:
             self._meaning = NEW_MEANINGS[node.op]
-        return (f"self.{field.name}" if field else "") + "".join(pieces)
+        return "".join(pieces)
 
     def _detail(self, hole: str, output: Any) -> str:
         device = "&self.device" if self.holds_device else "&device"

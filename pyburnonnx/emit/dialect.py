@@ -40,6 +40,7 @@ class Burn21(Dialect):
         (r"(?<!::)\bDevice::default\(\)", "Default::default()"),
         (r"(?<!::)\bDevice\b(?! =)", "B::Device"),
         (r"\b(TensorCreationOptions|Numeric)\b(?!<)", r"\1<B>"),
+        (r"&(Linear|Conv[12]d)\b", r"&\1<B>"),
         (r"\bBasic\b", "BasicOps<B>"),
         (r"\bPackError\b", "BurnpackError"),
         (r"\b(read_values|unique_rows)::<", r"\1::<B, "),

@@ -23,6 +23,7 @@ from pyburnonnx.settings import VERSION, LoadStrategy, Settings
 from rust_templates import render
 
 MOST_DOCUMENTED_PORTS = 16
+LARGE_MODEL = 2**20  # bytes of weights
 # A model's numbers may lie near those of `core::f32::consts`, and must stay as they are.
 NEAR_CONSTANT = re.compile(
     r"\b(3\.14|6\.28|2\.718|1\.414|0\.707|0\.693|2\.302|1\.442|0\.434|0\.318|0\.636|1\.570|1\.128|1\.047|0\.785|0\.523|0\.392|3\.321|0\.301|1\.618|0\.577)"
@@ -99,6 +100,7 @@ class Source:
             "modules": self.modules.values(),
             "strategy": strategy.value,
             "only_f32": self.only_f32,
+            "is_large": sum(array.nbytes for array in self.weights().values()) >= LARGE_MODEL,
             "generic": self._dialect.generic,
             "weights_path": weights_path,
             "embedded_path": embedded_path,

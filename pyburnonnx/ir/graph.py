@@ -37,7 +37,7 @@ class Layer:
     settings: tuple[Any, ...]  # the arguments of `config`
     weights: dict[str, int]  # the module's parameters, by their position among the node's arguments
     transposed: bool = False  # whether the file holds the transpose of its matrix
-    call: str = ".forward({0})"  # a template for what follows the field
+    call: str = "{layer}.forward({0})"  # the template for a node whose layer is a field
 
 
 @dataclass(frozen=True)

@@ -51,10 +51,10 @@ def use_kernels(block: Block, seen: set[Submodule] | None = None) -> None:
         elif node in layers:
             arguments = node.template.replace(", {})", ")") if node.op == "quantized_linear" else node.template
             node.template = f"kernels::{arguments}{ending}"
-            node.layer = node.layer and replace(node.layer, call=f".lazy({{0}}){ending}")
+            node.layer = node.layer and replace(node.layer, call=f"{{layer}}.lazy({{0}}){ending}")
         elif template := _at_once(node):
             node.template = f"kernels::{template}"
-            node.layer = node.layer and replace(node.layer, call=".normalize({0}, {3})")
+            node.layer = node.layer and replace(node.layer, call="{layer}.normalize({0}, {3})")
 
 
 def _is_f32(node: Node) -> bool:

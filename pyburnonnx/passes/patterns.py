@@ -94,6 +94,20 @@ def hard_swish(graph: Rewriter, node: Node) -> Value | None:
     return None
 
 
+@rule(RULES, "cast")
+def quantise_and_back(graph: Rewriter, node: Node) -> Value | None:
+    """Whole numbers that an integer type holds need not pass through it."""
+    narrowing = made_by(node.args[0], "cast")
+    clamp = narrowing and node.args[0].dtype.is_int and made_by(narrowing.args[0], "clamp")
+    if not clamp or clamp.output.dtype is not node.output.dtype:
+        return None
+    (steps, *numbers), (least, most) = clamp.args, node.args[0].dtype.limits
+    if shifted := made_by(steps, "add"):
+        steps, numbers = shifted.args[0], [*numbers, shifted.args[1]]
+    whole = all(isinstance(x, np.floating) and x.is_integer() and least <= float(x) <= most for x in numbers)
+    return clamp.output if whole and made_by(steps, "round") else None
+
+
 def _mean_over_last_axis(x: Any) -> Any:
     node = made_by(x, "mean")
     return node.args[0] if node and node.args[1] == [x.rank - 1] else None

@@ -11,6 +11,7 @@ from pyburnonnx.passes.partition import partition
 from pyburnonnx.passes.repeats import fold_repeats
 from pyburnonnx.passes.rewriting import Findings, Rewriter, Rules
 from pyburnonnx.passes.schedule import schedule
+from pyburnonnx.passes.stock import use_fastest_calls
 from pyburnonnx.settings import Settings
 
 
@@ -39,6 +40,8 @@ def optimise(body: Block, settings: Settings) -> Findings:
 
 def structure(body: Block, settings: Settings) -> None:
     """Make a tree of modules, and choose the calls in each."""
+    if settings.simplify and not settings.kernels:
+        use_fastest_calls(body)
     if settings.partition:
         modules = Modules(body, settings)
         if settings.simplify:

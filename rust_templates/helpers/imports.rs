@@ -1,6 +1,7 @@
 //! The names that generated code may use, besides `burn::prelude::*`.
 
 use alloc::collections::BTreeMap;
+use alloc::format;
 use alloc::vec;
 use alloc::vec::Vec;
 use burn::module::{Param, ParamId, Parameter};

@@ -5,7 +5,7 @@ use burn::prelude::*;
 use burn::nn::{Linear, LinearConfig, PaddingConfig2d};
 use burn::nn::conv::{Conv2d, Conv2dConfig};
 use burn::tensor::{Bytes, DType};
-use burn::tensor::activation::relu;
+use burn::tensor::activation::{hard_sigmoid, relu};
 use burn::tensor::kind::Basic;
 use burn::tensor::module::max_pool2d;
 use burn::tensor::ops::MaxPoolOptions;
@@ -98,7 +98,7 @@ impl Default for Model {
 
 /// `x` times a ramp from 0 at -3 to 1 at 3.
 fn hard_swish<const D: usize>(x: Tensor<D>) -> Tensor<D> {
-    (x.clone() * (1.0 / 6.0) + 0.5).clamp(0.0, 1.0) * x
+    hard_sigmoid(x.clone(), 1.0 / 6.0, 0.5) * x
 }
 
 trait Reshaped<K: Basic> {

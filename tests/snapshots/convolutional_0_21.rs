@@ -4,7 +4,7 @@ use burn::prelude::*;
 use burn::nn::{BatchNorm, BatchNormConfig, Linear, LinearConfig, PaddingConfig2d};
 use burn::nn::conv::{Conv2d, Conv2dConfig};
 use burn::tensor::BasicOps;
-use burn::tensor::activation::relu;
+use burn::tensor::activation::{hard_sigmoid, relu};
 use burn::tensor::module::max_pool2d;
 
 #[derive(Module, Debug)]
@@ -58,7 +58,7 @@ impl<B: Backend> Model<B> {
 
 /// `x` times a ramp from 0 at -3 to 1 at 3.
 fn hard_swish<B: Backend, const D: usize>(x: Tensor<B, D>) -> Tensor<B, D> {
-    (x.clone() * (1.0 / 6.0) + 0.5).clamp(0.0, 1.0) * x
+    hard_sigmoid(x.clone(), 1.0 / 6.0, 0.5) * x
 }
 
 trait Reshaped<B: Backend, K: BasicOps<B>> {

@@ -6,8 +6,10 @@ use burn::prelude::*;
 use alloc::vec::Vec;
 use burn::nn::{LayerNorm, LayerNormConfig, Linear, LinearConfig};
 use burn::tensor::{Bytes, DType};
-use burn::tensor::activation::{gelu, softmax};
+use burn::tensor::activation::gelu;
 use burn::tensor::kind::Basic;
+use burn::tensor::module::attention;
+use burn::tensor::ops::AttentionModuleOptions;
 use burn_store::{BurnpackStore, FloatCastAdapter, ModuleSnapshot};
 use burn_store::burn_pack::Error as PackError;
 
@@ -126,22 +128,35 @@ fn merge_heads<K: Basic>(x: Tensor<4, K>) -> Tensor<3, K> {
 }
 
 /// Scaled dot-product attention over `[batch, heads, length, size]`.
-fn attend(
+fn attend(query: Tensor<4>, key: Tensor<4>, value: Tensor<4>, bias: Option<Tensor<4>>, scale: f64) -> Tensor<4> {
+    // Burn gives zeros for a query without a finite score, where a softmax gives NaN.
+    let faults = bias.iter().fold((query.clone() * 0).sum_dim(3), |faults, bias| match bias.dims().contains(&0) {
+        true => faults,
+        false => faults + bias.clone().max_dim(3) * 0,
+    });
+    attend_or_zero(query, key, value, bias, scale) + faults
+}
+
+/// `attend`, with zeros for a query from which the bias hides every key.
+fn attend_or_zero(
     query: Tensor<4>,
     key: Tensor<4>,
     value: Tensor<4>,
     bias: Option<Tensor<4>>,
     scale: f64,
 ) -> Tensor<4> {
-    attention_weights(query, key, bias, scale).matmul(value)
+    let shapes = [query.dims(), key.dims(), value.dims()];
+    let [batch, heads] = [0, 1].map(|axis| shapes.iter().fold(1, |size, shape| broadcast_size(size, shape[axis])));
+    if shapes.iter().any(|shape| shape.contains(&0)) {
+        return Tensor::zeros([batch, heads, shapes[0][2], shapes[2][3]], (&value.device(), value.dtype()));
+    }
+    let whole = |x: Tensor<4>| x.expand([batch as i32, heads as i32, -1, -1]);
+    let bias = bias.map(|bias| bias.expand([-1, -1, shapes[0][2] as i32, shapes[1][2] as i32]));
+    let options = AttentionModuleOptions { scale: Some(scale), ..Default::default() };
+    attention(whole(query), whole(key), whole(value), None, bias, options)
 }
 
-fn attention_weights(
-    query: Tensor<4>,
-    key: Tensor<4>,
-    bias: Option<Tensor<4>>,
-    scale: f64,
-) -> Tensor<4> {
-    let scores = (query * scale).matmul(key.transpose());
-    softmax(bias.into_iter().fold(scores, |scores, bias| scores + bias), 3)
+/// The size of an axis on which two operands meet.
+fn broadcast_size(a: usize, b: usize) -> usize {
+    if a == 1 { b } else { a }
 }

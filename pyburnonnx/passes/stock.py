@@ -1,0 +1,28 @@
+"""Respells the layers for which another of Burn's own calls is faster, by measurement on flex."""
+
+from dataclasses import replace
+
+from pyburnonnx.algebra.movement import made_by
+from pyburnonnx.ir.dtypes import F32
+from pyburnonnx.ir.graph import Block, Node
+
+MANY_CHANNELS = 256
+
+
+def use_fastest_calls(body: Block) -> None:
+    for node in body.walk():
+        if node.op == "linear" and node.layer and node.args[0].rank > 2:
+            if node.layer.transposed:
+                node.layer = replace(node.layer, call="project(&{layer}, {0})")
+            if made_by(node.args[1], "permute"):
+                node.template = node.template.replace("linear(", "linear_on_rows(")
+        elif node.op == "gelu" and node.output.dtype is F32:
+            node.template = "gelu_erf({})"
+        elif node.op == "conv" and node.layer and _has_large_patches(node):
+            node.layer = replace(node.layer, call=f"convolve{node.output.rank - 2}d(&{{layer}}, {{0}})")
+
+
+def _has_large_patches(conv: Node) -> bool:
+    x, weight, _, strides, _, dilations, groups = conv.args
+    plain = x.dtype is F32 and x.rank < 5 and groups == 1 and set(dilations) == {1}
+    return bool(plain and weight.shape[1] >= MANY_CHANNELS and {*weight.shape[2:], *strides} != {1})
