@@ -1,4 +1,4 @@
-"""How conversion grows with the graph and with the weights: `python benchmarks/scale.py FOLDER`, with 7 GB free there."""
+"""How conversion grows with the graph and the weights: `python benchmarks/scale.py FOLDER`, with 7 GB free there."""
 
 import os
 import subprocess

@@ -57,4 +57,4 @@ def test_a_layer_in_the_picture_leads_to_its_rust(page, tmp_path):
     (tmp_path / "model.html").write_text(inspection_page(pyburnonnx.inspect(encoder().model)), encoding="utf-8")
     page.goto((tmp_path / "model.html").as_uri())
     page.get_by_role("link", name="value").click()
-    expect(page.locator(":target")).to_contain_text("self.value.forward")
+    expect(page.locator(":target")).to_contain_text("self.value,")

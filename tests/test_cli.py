@@ -46,6 +46,12 @@ def test_wrong_usage_has_status_2(flags, tmp_path):
     assert cli("convert", DIGITS, tmp_path, *flags).returncode == 2
 
 
+def test_a_custom_operator_gets_the_node_as_an_old_opset_spells_it(tmp_path):
+    onnx.save(parse("(float[2] x) => (float[2] y) { y = Clip<min=1.0, max=2.0>(x) }", 9), tmp_path / "model.onnx")
+    cli("convert", tmp_path / "model.onnx", tmp_path, "--custom-op", "Clip=own")
+    assert "own(x, 2.0_f32, 1.0_f32)" in (tmp_path / "model.rs").read_text()
+
+
 def test_the_flags_of_onnx2burn(tmp_path):
     flags = ["--no-simplify", "--no-partition", "--no-development", "--embed-states"]
     assert cli("convert", DIGITS, tmp_path, *flags).returncode == 0

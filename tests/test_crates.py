@@ -16,19 +16,32 @@ from tests.support.models import DIGITS, ROOT
 from tests.support.networks import convolutional, encoder
 from tests.support.programs import cargo
 
-STRICT = ["--all-targets", "--", "-D", "warnings"]
+STRICT = ["--workspace", "--all-targets", "--", "-D", "warnings"]
 EXAMPLES = ROOT / "examples"
+# With the dependencies of the runner's crate, its build of Burn serves here too, and so for the kernels' tests.
+MORE_TESTS = f"""[[test]]
+name = "stock"
+path = '{ROOT / "crates/kernels/tests/stock/main.rs"}'
+
+[dev-dependencies]
+fastrand = {{ version = "2", default-features = false }}
+rmp-serde = "1"
+serde = {{ version = "1", features = ["derive"] }}
+serde_bytes = "0.11"
+"""
 
 
 @pytest.fixture(scope="module")
 def crate(tmp_path_factory):
     folder = tmp_path_factory.mktemp("crates") / "my digïts"
     pyburnonnx.crate(DIGITS, folder, inputs=DIGITS.with_name("seven.npz"))
+    manifest = folder / "Cargo.toml"
+    manifest.write_text(manifest.read_text().replace("[dev-dependencies]\n", MORE_TESTS))
     return folder
 
 
 def test_a_crate_passes_its_test_and_runs(crate):
-    assert "1 passed" in cargo(crate, "test").stdout
+    assert "1 passed" in cargo(crate, "test", "--test", "onnxruntime").stdout
     assert "probabilities" in cargo(crate, "run", "--example", "run").stdout
 
 
@@ -36,10 +49,10 @@ def test_its_test_notices_other_results(crate, tmp_path):
     copy = shutil.copytree(crate, tmp_path / "copy")
     recorded = copy / "examples/recorded/1.bin"
     recorded.write_bytes(np.frombuffer(recorded.read_bytes())[::-1].tobytes())
-    assert "1 failed" in cargo(copy, "test", check=False).stdout
+    assert "1 failed" in cargo(copy, "test", "--test", "onnxruntime", check=False).stdout
 
 
-def test_clippy_accepts_generated_code_and_every_helper(crate, tmp_path):
+def test_clippy_accepts_generated_code_every_helper_and_the_kernels(crate, tmp_path):
     copy = shutil.copytree(crate, tmp_path / "copy")
     rows = [*test_operators.ROWS, *test_classical.ROWS, *test_microsoft.ROWS]
     cases = [*variants_of(rows), *test_control_flow.CASES, encoder(), convolutional()]
@@ -59,8 +72,8 @@ def test_another_crate_is_not_overwritten(tmp_path):
         pyburnonnx.crate(DIGITS, tmp_path)
 
 
-def test_the_kernels_agree_with_burn():
-    assert " 0 failed" in cargo(ROOT / "crates/kernels", "test", "--test", "stock").stdout
+def test_the_kernels_agree_with_burn(crate):
+    assert " 0 failed" in cargo(crate, "test", "--test", "stock").stdout
 
 
 @pytest.fixture(scope="module")

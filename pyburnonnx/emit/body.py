@@ -225,7 +225,9 @@ class Body:
             for x, value, result in zip(carried, initial, block.results):
                 text = self._argument(value)
                 lines.append(f"let {'mut ' * (result is not x)}{scope.bind(x, 'state')} = {text};")
-            span = "0.." + ("" if count is None else self._argument(count))
+            # Rust would take an index that only meets casts for an i32.
+            start = "0_usize" if scope.remaining[index] and (count is None or isinstance(count, int)) else "0"
+            span = f"{start}.." + ("" if count is None else self._argument(count))
             with scope.block(outer):
                 step = scope.bind(index) if scope.remaining[index] else "_"
                 stop = f"if !{scope.names[carried[0]]} {{ break; }}" if node.op == "while" else ""

@@ -46,6 +46,7 @@ class Module:
         signature = " ".join([*self.body.parameters, self.body.result])
         lints = {
             "approx_constant": NEAR_CONSTANT.search(self.body.text),
+            "eq_op": "1.0_f32 - 1.0" in self.body.text.replace(")", ""),
             "needless_range_loop": re.search(r"\[\(*step", self.body.text),
             "too_many_arguments": len(self.body.parameters) > 6,
             "type_complexity": self.body.result.count("<") > 3 or "Option<Vec<" in signature,

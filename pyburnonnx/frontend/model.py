@@ -30,6 +30,7 @@ class Operation:
     attributes: dict[str, Any]
     spelling: tuple[str, str] = ("", "")  # its domain and operator in the file, before old opsets are rewritten
     scope: tuple[str, ...] = ()  # the path of the module that the exporter found it in
+    spelt_attributes: dict[str, Any] = field(default_factory=dict)  # as they are in the file
 
     @property
     def subject(self) -> str:

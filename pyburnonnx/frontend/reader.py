@@ -77,6 +77,7 @@ class GraphReader:
         operation = Operation(
             domain, op, opset, node.name, [*node.input], [*node.output], attributes, (domain, op), _scope(node)
         )
+        operation.spelt_attributes = dict(attributes)
         modernise(operation)
         return operation
 

@@ -126,7 +126,7 @@ def resize(
         position = one_of("nearest_mode", nearest_mode, ROUNDINGS).replace("{}", _source(mapping))
         y, template, extra = x, f"resize_nearest({{0}}, {{1}}, {{2}}, |i| {position})", []
     else:
-        kernel = one_of("mode", mode, {"nearest": "", "linear": "Kernel::Linear", "cubic": "Kernel::Cubic({8})"})
+        kernel = one_of("mode", mode, {"nearest": "", "linear": "Kernel::Triangle", "cubic": "Kernel::Cubic({8})"})
         footprint = "f32::min({5}, 1.0)" if antialias else "1.0"
         template = f"resize_filtered({{0}}, {{1}}, {{2}}, |i| {_source(mapping)}, {kernel}, {footprint}, {{9}})"
         y, extra = x if x.dtype.is_float else cast(x, F32), [np.float32(cubic_coeff_a), bool(exclude_outside)]

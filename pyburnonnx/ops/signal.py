@@ -20,9 +20,9 @@ from pyburnonnx.algebra.movement import (
 )
 from pyburnonnx.algebra.network import matmul
 from pyburnonnx.algebra.pointwise import (
+    absolute,
     as_value,
     cast,
-    cos,
     equal,
     exp,
     floor,
@@ -48,8 +48,13 @@ def _turns(rows: Dim, columns: Dim, period: Dim, sign: int, dtype: DType) -> tup
     """`exp(sign * 2πi * row * column / period)`. Whole turns are removed in integers, which keeps the angles exact."""
     phase = remainder(unsqueeze(arange(rows), 1) * unsqueeze(arange(columns), 0), period)
     working = F64 if isinstance(phase, Constant) else dtype
-    angle = cast(phase, working) / period * (sign * 2 * math.pi)
-    return cast(cos(angle), dtype), cast(sin(angle), dtype)
+
+    def cosine(quarters: Value) -> Value:
+        """As the sine of at most a right angle, so that a 0 is exact."""
+        folded = absolute(remainder(quarters, 4 * period) - 2 * period) - period
+        return cast(sin(cast(folded, working) / period * (math.pi / 2)), dtype)
+
+    return cosine(phase * 4), cosine(phase * 4 - sign * period)
 
 
 def _times(x: Complex, y: tuple[Value, Value], multiply: Callable[[Value, Value], Value]) -> tuple[Value, Value]:

@@ -12,7 +12,7 @@ from pyburnonnx.errors import BuildError
 from pyburnonnx.files import Content, write_files
 from pyburnonnx.parity import cache
 from pyburnonnx.progress import report
-from pyburnonnx.settings import Backend, LoadStrategy
+from pyburnonnx.settings import Backend, BurnVersion, LoadStrategy
 from rust_templates import render
 
 
@@ -31,8 +31,10 @@ def build_program(
 ) -> dict[int, str]:
     """Returns rustc's errors for each model that it rejected; the program serves the others."""
     require_cargo()
-    burn, kernels = conversions[0].settings.burn, any(c.settings.kernels for c in conversions)
-    crate = cache.folder() / "crates" / f"{burn}-{backend}{'-kernels' * kernels}"
+    burn = conversions[0].settings.burn
+    # Used or not: their dependencies change the features of Burn's, and Burn would be compiled twice.
+    kernels = burn is BurnVersion.V0_22 and (backend is Backend.FLEX or any(c.settings.kernels for c in conversions))
+    crate = cache.folder() / "crates" / f"{burn}-{backend}"
     context = {"burn": burn.value, "backend": backend.value, "kernels": kernels, "optimised": optimised}
     sources: dict[Path, Content] = {
         crate / f"src/models/m{k}.rs": c.rust(strategy=LoadStrategy.FILE) for k, c in enumerate(conversions)

@@ -11,7 +11,7 @@ from pyburnonnx.passes.partition import partition
 from pyburnonnx.passes.repeats import fold_repeats
 from pyburnonnx.passes.rewriting import Findings, Rewriter, Rules
 from pyburnonnx.passes.schedule import schedule
-from pyburnonnx.passes.stock import use_fastest_calls
+from pyburnonnx.passes.stock import use_best_calls
 from pyburnonnx.settings import Settings
 
 
@@ -35,13 +35,13 @@ def optimise(body: Block, settings: Settings) -> Findings:
             rewrite(weights.RULES)
             schedule(body)
             findings.missed = list(patterns.near_misses(body))
+    if not settings.kernels:
+        use_best_calls(body)
     return findings
 
 
 def structure(body: Block, settings: Settings) -> None:
-    """Make a tree of modules, and choose the calls in each."""
-    if settings.simplify and not settings.kernels:
-        use_fastest_calls(body)
+    """Make a tree of modules. A chain of kernels must end with its module, so they are chosen last."""
     if settings.partition:
         modules = Modules(body, settings)
         if settings.simplify:

@@ -1,25 +1,31 @@
-"""Respells the layers for which another of Burn's own calls is faster, by measurement on flex."""
+"""Respells the layers for which another of Burn's own calls is faster, by measurement on flex, or safer."""
 
 from dataclasses import replace
 
 from pyburnonnx.algebra.movement import made_by
+from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import F32
 from pyburnonnx.ir.graph import Block, Node
 
 MANY_CHANNELS = 256
 
 
-def use_fastest_calls(body: Block) -> None:
+def use_best_calls(body: Block) -> None:
     for node in body.walk():
-        if node.op == "linear" and node.layer and node.args[0].rank > 2:
-            if node.layer.transposed:
-                node.layer = replace(node.layer, call="project(&{layer}, {0})")
-            if made_by(node.args[1], "permute"):
-                node.template = node.template.replace("linear(", "linear_on_rows(")
+        if node.op == "linear" and node.layer and _needs_a_matrix(node):
+            node.template = node.template.replace("linear(", "linear_on_rows(")
+            node.layer = replace(node.layer, call="project(&{layer}, {0})")
         elif node.op == "gelu" and node.output.dtype is F32:
             node.template = "gelu_erf({})"
         elif node.op == "conv" and node.layer and _has_large_patches(node):
             node.layer = replace(node.layer, call=f"convolve{node.output.rank - 2}d(&{{layer}}, {{0}})")
+
+
+def _needs_a_matrix(linear: Node) -> bool:
+    """On a batch of matrices, Burn copies a transposed weight, and reads out of bounds if the batch is empty."""
+    x, weight, _ = linear.args
+    transposed = (linear.layer and linear.layer.transposed) or made_by(weight, "permute")
+    return bool(x.rank > 2 and (transposed or not sizes.nonnegative(*(dim - 1 for dim in x.shape[:-2]))))
 
 
 def _has_large_patches(conv: Node) -> bool:

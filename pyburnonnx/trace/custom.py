@@ -40,10 +40,10 @@ def apply_custom(
     """The function takes the node's inputs as tensors, then its attributes in the order of their names."""
     if not re.fullmatch(r"\w+(::\w+)*", custom.function, re.ASCII) or re.search(r"\b\d", custom.function):
         raise UsageError(f"{quoted(custom.function)} is not the path of a Rust function")
-    tensors = [x for x in inputs if x is not None]
+    tensors = [x for x, name in zip(inputs, operation.inputs) if x is not None and isinstance(name, str)]
     if not all(isinstance(x, Value) for x in tensors):
         raise Refusal("a custom operator takes only tensors")
-    attributes = [_attribute(name, value) for name, value in sorted(operation.attributes.items())]
+    attributes = [_attribute(name, value) for name, value in sorted(operation.spelt_attributes.items())]
     holes = ["{}"] * len(tensors) + [hole for hole, _ in attributes]
     args = on_device((*tensors, *(value for _, value in attributes)))
     types = list(map(_declared, custom.outputs)) or _inferred(operation, inputs, built_in)

@@ -169,7 +169,7 @@ class Tracer:
             return lambda inputs: self._call(self.model.functions[key], operation, inputs)
         if schemas.has_body(operation):
             return lambda inputs: self._call(schemas.body_of(operation, inputs), operation, inputs)
-        raise UnknownOperator("the operator is not supported; export the model without it, or supply a custom operator")
+        raise UnknownOperator("it is not supported; export the model without it, or supply it with --custom-op")
 
     def _apply(self, operation: Operation, inputs: list[Any], values: ChainMap[str, Any]) -> list[Any]:
         block = builder().block

@@ -25,9 +25,9 @@ fn embed(table: Tensor<2>, ids: Tensor<2, Int>) -> Tensor<3> {
 /// Scaled dot-product attention over `[batch, heads, length, size]`.
 fn attend(query: Tensor<4>, key: Tensor<4>, value: Tensor<4>, bias: Option<Tensor<4>>, scale: f64) -> Tensor<4> {
     // Burn gives zeros for a query without a finite score, where a softmax gives NaN.
-    let faults = bias.iter().fold((query.clone() * 0).sum_dim(3), |faults, bias| match bias.dims().contains(&0) {
+    let faults = bias.iter().fold((query.clone() * 0.0).sum_dim(3), |faults, bias| match bias.dims().contains(&0) {
         true => faults,
-        false => faults + bias.clone().max_dim(3) * 0,
+        false => faults + bias.clone().max_dim(3) * 0.0,
     });
     attend_or_zero(query, key, value, bias, scale) + faults
 }

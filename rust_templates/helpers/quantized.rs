@@ -28,7 +28,7 @@ fn integer_linear<const D: usize>(
     let part = |start: usize| {
         let terms = start..depth.min(start + run);
         let rows = weight.clone().slice_dim(0, terms.clone());
-        linear(x.clone().slice_dim(D - 1, terms), rows, None).cast(IntDType::I32)
+        linear_on_rows(x.clone().slice_dim(D - 1, terms), rows, None).cast(IntDType::I32)
     };
     (run..depth).step_by(run).fold(part(0), |sums, start| sums + part(start))
 }
@@ -67,5 +67,5 @@ fn packed_linear<const D: usize>(
         None => steps - 8,
     };
     let weight = (centred * scales.unsqueeze_dim(2)).flatten::<2>(1, 2).slice_dim(1, ..depth);
-    linear(x, weight.transpose(), bias)
+    linear_on_rows(x, weight.transpose(), bias)
 }

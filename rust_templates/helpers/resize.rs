@@ -14,14 +14,14 @@ fn resize_nearest<const D: usize, K: Basic>(
 #[allow(dead_code)]
 #[derive(Clone, Copy)]
 enum Kernel {
-    Linear,
+    Triangle,
     Cubic(f32),
 }
 
 /// The weight of a pixel at this distance.
 fn kernel_weight(kernel: Kernel, d: f32) -> f32 {
     match kernel {
-        Kernel::Linear => (1.0 - d).max(0.0),
+        Kernel::Triangle => (1.0 - d).max(0.0),
         Kernel::Cubic(a) if d <= 1.0 => ((a + 2.0) * d - (a + 3.0)) * d * d + 1.0,
         Kernel::Cubic(a) if d < 2.0 => (((d - 5.0) * d + 8.0) * d - 4.0) * a,
         Kernel::Cubic(_) => 0.0,
@@ -42,7 +42,7 @@ fn resize_filtered<const D: usize>(
     if length == 0 || size == 0 || (0..length).map(|i| source(i as f32)).eq((0..size).map(|i| i as f32)) {
         return resize_nearest(x, axis, length, f64::from);
     }
-    let radius = if matches!(kernel, Kernel::Linear) { 1.0 } else { 2.0 };
+    let radius = if matches!(kernel, Kernel::Triangle) { 1.0 } else { 2.0 };
     let reach = ceil(radius / f64::from(sharpness)) as i64;
     let tap = |i: usize, offset: i64| {
         let place = source(i as f32);

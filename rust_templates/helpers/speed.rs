@@ -1,9 +1,9 @@
-/// `layer.forward(x)`, which would copy a weight that is stored by column.
+/// `layer.forward(x)`, on one matrix of all rows.
 fn project<const D: usize>(layer: &Linear, x: Tensor<D>) -> Tensor<D> {
     linear_on_rows(x, layer.weight.val(), layer.bias.as_ref().map(Param::val))
 }
 
-/// `linear` on a matrix of all rows, for which Burn leaves a transposed weight where it is.
+/// Given a batch of matrices, `linear` copies a transposed weight, and fails if the batch is empty.
 fn linear_on_rows<const D: usize>(x: Tensor<D>, weight: Tensor<2>, bias: Option<Tensor<1>>) -> Tensor<D> {
     let (mut shape, [inputs, outputs]) = (x.dims(), weight.dims());
     let rows = shape[..D - 1].iter().product();

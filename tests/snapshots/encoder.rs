@@ -3,12 +3,14 @@
 extern crate alloc;
 extern crate std;
 use burn::prelude::*;
+use alloc::format;
 use alloc::vec::Vec;
+use burn::module::Param;
 use burn::nn::{LayerNorm, LayerNormConfig, Linear, LinearConfig};
 use burn::tensor::{Bytes, DType};
-use burn::tensor::activation::gelu;
+use burn::tensor::activation::{gelu, relu};
 use burn::tensor::kind::Basic;
-use burn::tensor::module::attention;
+use burn::tensor::module::{attention, linear};
 use burn::tensor::ops::AttentionModuleOptions;
 use burn_store::{BurnpackStore, FloatCastAdapter, ModuleSnapshot};
 use burn_store::burn_pack::Error as PackError;
@@ -63,16 +65,16 @@ impl Block {
     }
 
     pub fn forward(&self, x0: Tensor<3>) -> Tensor<3> {
-        let x = split_heads(self.query.forward(x0.clone()), 2);
-        let value = split_heads(self.value.forward(x0.clone()), 2);
+        let x = split_heads(project(&self.query, x0.clone()), 2);
+        let value = split_heads(project(&self.value, x0.clone()), 2);
         let x = attend(
             x,
-            split_heads(self.key.forward(x0.clone()), 2),
+            split_heads(project(&self.key, x0.clone()), 2),
             value,
             None,
             0.35355338,
         );
-        let x = gelu(self.output.forward(merge_heads(x))) + x0;
+        let x = gelu_erf(project(&self.output, merge_heads(x))) + x0;
         self.norm.forward(x)
     }
 }
@@ -130,9 +132,9 @@ fn merge_heads<K: Basic>(x: Tensor<4, K>) -> Tensor<3, K> {
 /// Scaled dot-product attention over `[batch, heads, length, size]`.
 fn attend(query: Tensor<4>, key: Tensor<4>, value: Tensor<4>, bias: Option<Tensor<4>>, scale: f64) -> Tensor<4> {
     // Burn gives zeros for a query without a finite score, where a softmax gives NaN.
-    let faults = bias.iter().fold((query.clone() * 0).sum_dim(3), |faults, bias| match bias.dims().contains(&0) {
+    let faults = bias.iter().fold((query.clone() * 0.0).sum_dim(3), |faults, bias| match bias.dims().contains(&0) {
         true => faults,
-        false => faults + bias.clone().max_dim(3) * 0,
+        false => faults + bias.clone().max_dim(3) * 0.0,
     });
     attend_or_zero(query, key, value, bias, scale) + faults
 }
@@ -159,4 +161,49 @@ fn attend_or_zero(
 /// The size of an axis on which two operands meet.
 fn broadcast_size(a: usize, b: usize) -> usize {
     if a == 1 { b } else { a }
+}
+
+trait Reshaped<K: Basic> {
+    /// `reshape`, except that a size of 0 means an empty axis.
+    fn reshaped<const R: usize>(self, shape: [usize; R]) -> Tensor<R, K>;
+}
+
+impl<const D: usize, K: Basic> Reshaped<K> for Tensor<D, K> {
+    fn reshaped<const R: usize>(self, shape: [usize; R]) -> Tensor<R, K> {
+        if shape.contains(&0) && self.dims().contains(&0) {
+            return Tensor::empty(shape, (&self.device(), self.dtype()));
+        }
+        self.reshape(shape)
+    }
+}
+
+/// `layer.forward(x)`, on one matrix of all rows.
+fn project<const D: usize>(layer: &Linear, x: Tensor<D>) -> Tensor<D> {
+    linear_on_rows(x, layer.weight.val(), layer.bias.as_ref().map(Param::val))
+}
+
+/// Given a batch of matrices, `linear` copies a transposed weight, and fails if the batch is empty.
+fn linear_on_rows<const D: usize>(x: Tensor<D>, weight: Tensor<2>, bias: Option<Tensor<1>>) -> Tensor<D> {
+    let (mut shape, [inputs, outputs]) = (x.dims(), weight.dims());
+    let rows = shape[..D - 1].iter().product();
+    shape[D - 1] = outputs;
+    linear(x.reshaped([rows, inputs]), weight, bias).reshaped(shape)
+}
+
+/// Whether `x` is on Burn's CPU backend, and not being trained. Only the name tells without a cargo feature.
+fn on_flex<const D: usize>(x: &Tensor<D>) -> bool {
+    let name = format!("{:?}", x.device());
+    name.contains("Flex") && !name.contains("Autodiff")
+}
+
+/// `gelu`. Flex's `erf` is so slow that a formula with an error of 1.5e-7 is several times as fast
+/// (Abramowitz and Stegun, 26.2.19).
+fn gelu_erf<const D: usize>(x: Tensor<D>) -> Tensor<D> {
+    if !on_flex(&x) {
+        return gelu(x);
+    }
+    let size = x.clone().abs().clamp_max(8);
+    let factors = [0.0000488906, 0.0000380036, 0.0032776263, 0.0211410061, 0.049867347];
+    let root = factors.iter().fold(size.clone() * 0.000005383, |sum, &factor| (sum + factor) * size.clone()) + 1;
+    relu(x) - size / root.square().square().square().square() * 0.5
 }

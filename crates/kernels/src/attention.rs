@@ -35,6 +35,11 @@ fn either(operands: [Tensor<4>; 3], bias: Option<Tensor<4>>, scale: f64, guarded
         return result.into_tensor();
     }
     let [query, key, value] = operands;
+    if let Some(empty) = [&query, &key, &value].into_iter().find(|x| x.dims()[..2].contains(&0)) {
+        // Burn's product reads out of bounds on an empty batch.
+        let shape = [empty.dims()[0], query.dims()[1], query.dims()[2], value.dims()[3]];
+        return Tensor::zeros(shape, (&value.device(), value.dtype()));
+    }
     let mut scores = query.matmul(key.transpose()) * scale;
     if let Some(bias) = bias {
         scores = scores + bias;

@@ -37,7 +37,11 @@ macro_rules! unary {
 
 impl<const D: usize> Lazy<D> {
     pub(crate) fn or_stock(term: Option<Term>, stock: impl FnOnce() -> Tensor<D>) -> Self {
-        Self(term.map_or_else(|| State::Stock(stock()), |term| State::Waiting(Rc::new(term))))
+        term.map_or_else(|| Self(State::Stock(stock())), Self::waiting)
+    }
+
+    pub(crate) fn waiting(term: Term) -> Self {
+        Self(State::Waiting(Rc::new(term)))
     }
 
     pub fn eval(self) -> Tensor<D> {

@@ -10,6 +10,7 @@ mod array;
 mod attention;
 mod cache;
 mod conv;
+mod four_bits;
 mod layers;
 mod lazy;
 mod linear;
@@ -29,11 +30,12 @@ mod windows;
 
 pub use attention::{attend, attend_or_zero};
 pub use conv::*;
+pub use four_bits::packed_linear;
 pub use layers::{LazyLayer, Normalize};
 pub use lazy::{Lazy, lazy};
 pub use linear::{linear, matmul};
 pub use movement::{cat, reshape, squeeze_dim, unsqueeze_dim, upsample};
-pub use quantized::{packed_linear, quantized_linear};
+pub use quantized::quantized_linear;
 pub use reduce::{max_dim, mean_dim, sum_dim};
 pub use rows::{group_norm, layer_norm, rms_norm, softmax, standardize};
 

@@ -81,6 +81,14 @@ fn weights_of_8_bits() {
 }
 
 #[test]
+fn an_empty_batch_falls_back() {
+    let (x, random) = (Tensor::<3>::empty([0, 2, 5], &Device::default()), &mut Random(fastrand::Rng::with_seed(0)));
+    assert_eq!(kernels::linear(x.clone(), random.tensor([5, 3]), None).eval().dims(), [0, 2, 3]);
+    let weight = integers(random, [5, 3], [-9, 9], DType::I8);
+    assert_eq!(kernels::quantized_linear(x, weight, None, random.tensor([1]), None).eval().dims(), [0, 2, 3]);
+}
+
+#[test]
 fn weights_of_4_bits() {
     for_each_case(|random| {
         let ([rows, blocks, outputs], bytes) = (random.sizes([20, 9, 70]), 4 << random.0.usize(..5));
