@@ -5,4 +5,5 @@ cd "$(dirname "$0")/.."
 python3 -m venv .venv
 .venv/bin/pip install --quiet .
 .venv/bin/pyburnonnx crate examples/digits/digits.onnx digits --inputs examples/digits/seven.npz
-cargo run --release --manifest-path digits/Cargo.toml --example run
+# So small a model needs no optimisation, without which Burn compiles four times as fast.
+CARGO_PROFILE_RELEASE_OPT_LEVEL=0 cargo run --release --manifest-path digits/Cargo.toml --example run

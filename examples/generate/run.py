@@ -34,7 +34,7 @@ if __name__ == "__main__":
     prompt = tokenizer.encode(PROMPT)
     printed = subprocess.check_output(["cargo", "run", "--release", "--", *map(str, prompt)], cwd=FOLDER.parent)
     tokens = list(map(int, printed.split()))
-    print(tokenizer.decode(prompt + tokens))
+    print(tokenizer.decode(prompt + tokens).strip())
     if tokens != reference(prompt, len(tokens)):
         sys.exit("onnxruntime gives other tokens")
     print(f"all {len(tokens)} tokens equal onnxruntime's")

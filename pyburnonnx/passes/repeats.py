@@ -179,12 +179,13 @@ def _as_module(copies: list[Copy], modules: Modules) -> list[Node]:
     order = list(dict.fromkeys([*(carried or []), *range(len(first.inputs))]))
     inputs = [[copy.inputs[k] for k in order] for copy in copies]
     instances: list[dict[Any, Any]] = [dict(zip(first.weights, copy.weights)) for copy in copies]
-    name = next((part for part in reversed(first.scope) if not part.isdigit()), "")
+    numbers = [k for k, part in enumerate(first.scope) if part.isdigit()]
+    container = tuple(first.scope[: numbers[-1]]) if numbers else ()
+    name = next((part for part in reversed(container or first.scope) if not part.isdigit()), "")
     type = modules.type_name(_type_name(name))
     field = re.sub(r"(\d*)$", lambda number: "s" + f"_{number[1]}" * bool(number[1]), type, count=1)
     submodule = Submodule(type, Block(inputs[0], first.nodes, [*results[0]]), instances, field)
-    if first.scope[1:] and first.scope[-1].isdigit():
-        submodule.scope = tuple(first.scope[:-1])
+    submodule.scope = (*container[:-1], re.sub("(layer|block)$", r"\1s", name)) if container else ()
     for x, *twins in zip(*(copy.made for copy in copies)):
         if x is not None:
             x.labels += tuple(label for twin in twins for label in twin.labels)

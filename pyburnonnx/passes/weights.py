@@ -206,6 +206,16 @@ def linear_on_merged_rows(graph: Rewriter, node: Node) -> Value | None:
 
 
 @rule(RESHAPES, "reshape")
+def linear_before_splitting_rows(graph: Rewriter, node: Node) -> Value | None:
+    layer, shape = graph.sole(node.args[0], "linear"), node.output.shape
+    if not (layer and made_by(x := layer.args[0], "reshape") and x.rank == 2 < len(shape)):
+        return None
+    builder().origin = layer.origin or builder().origin
+    unmerged = shape[-1] == layer.output.shape[-1]
+    return network.linear(reshape(x, (*shape[:-1], x.shape[-1])), *layer.args[1:]) if unmerged else None
+
+
+@rule(RESHAPES, "reshape")
 def reshape_of_reshape(graph: Rewriter, node: Node) -> Value | None:
     inner = made_by(node.args[0], "reshape")
     return reshape(inner.args[0], node.output.shape) if inner else None

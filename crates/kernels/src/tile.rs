@@ -118,20 +118,40 @@ unsafe fn tile<I: Isa, const M: usize, const V: usize>(isa: I, strip: &Strip, pa
             for m in 0..M {
                 rows[m] = strip.input.add(strip.rows.get_unchecked(m) + offset);
             }
-            for k in 0..len {
-                let mut weights = [ops.zero(); V];
-                for v in 0..V {
-                    weights[v] = ops.load_ptr(panel.add(v * lanes));
-                }
-                for m in 0..M {
-                    let x = ops.splat(*rows[m].add(k));
+            macro_rules! step {
+                ($k:expr) => {
+                    let mut weights = [ops.zero(); V];
                     for v in 0..V {
-                        sums[m][v] = ops.mul_add(x, weights[v], sums[m][v]);
+                        weights[v] = ops.load_ptr(panel.add(($k * V + v) * lanes));
                     }
+                    for m in 0..M {
+                        let x = ops.splat(*rows[m].add($k));
+                        for v in 0..V {
+                            sums[m][v] = ops.mul_add(x, weights[v], sums[m][v]);
+                        }
+                    }
+                };
+            }
+            // Narrow vectors leave the processor little time for the loop's own instructions.
+            let unrolled = if lanes < 16 && M == ROWS { len / 4 } else { 0 };
+            for _ in 0..unrolled {
+                for k in 0..4 {
+                    step!(k);
                 }
                 prefetch(ahead);
-                (panel, ahead) = (panel.add(V * lanes), ahead.wrapping_add(pace));
+                prefetch(ahead.wrapping_add(2 * pace));
+                (panel, ahead) = (panel.add(4 * V * lanes), ahead.wrapping_add(4 * pace));
+                for m in 0..M {
+                    rows[m] = rows[m].add(4);
+                }
             }
+            let rest = len - 4 * unrolled;
+            for k in 0..rest {
+                step!(k);
+                prefetch(ahead);
+                ahead = ahead.wrapping_add(pace);
+            }
+            panel = panel.add(rest * V * lanes);
         }
         for m in 0..M {
             for v in 0..V {
