@@ -8,6 +8,7 @@ import pytest
 
 import pyburnonnx
 from pyburnonnx.parity.compare import compare
+from pyburnonnx.settings import CustomOp
 from pyburnonnx.workbench.page import page
 from tests.support.models import DIGITS, parse
 from tests.support.networks import convolutional, encoder
@@ -54,6 +55,16 @@ def test_narrow_weights_halve_the_file(precision, tmp_path):
         pyburnonnx.ModelGen().input(DIGITS).out_dir(tmp_path / name).weights(name).run_from_cli()
     assert (tmp_path / precision / "digits.bpk").stat().st_size < 0.55 * (tmp_path / "f32/digits.bpk").stat().st_size
     assert pyburnonnx.verify(DIGITS, weights=precision, inputs=DIGITS.with_name("seven.npz")).passed
+
+
+def test_an_output_that_amplifies_rounding_is_undecided_but_a_wrong_node_before_it_is_found(tmp_path):
+    text = "(float[500] x) => (float[500] y) { a = Tanh(x) b = Mul(a, large) y = Sin(b) }"
+    model = parse(text, large=np.float32(1e6))
+    result = pyburnonnx.verify(model)
+    assert result.passed and result.checks[0].unsteady
+    (tmp_path / "wrong.rs").write_text("pub fn same<T>(x: T) -> T { x }")
+    result = pyburnonnx.verify(model, custom_ops=[CustomOp("Tanh", "wrong::same")], includes=[tmp_path / "wrong.rs"])
+    assert (result.passed, result.divergence.operator) == (False, "Tanh")
 
 
 def test_nan_on_one_side_is_a_difference():

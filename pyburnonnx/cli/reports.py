@@ -94,13 +94,18 @@ def verification(result: "Verification") -> Lines:
         if previous is None or previous.shapes is not check.shapes:
             yield _shapes(check.shapes)
         yield f"  {check.output or 'forward'}: {check.problem or f'agrees, largest error {check.largest_error:.2g}'}"
+        if check.unsteady:
+            yield "    undecided: onnxruntime differs from itself too when the inputs change in their last bits"
     if found := result.divergence:
         yield f"The first node that differs is {quoted(found.node)} ({found.operator}): {found.problem}"
         if found.line:
             yield f"Line {found.line} of the generated Rust:"
             yield from (f"  {line}" for line in found.code.splitlines())
         yield f"A small model that shows it, with its inputs, is in {found.reproducer}"
-    yield "The model agrees with onnxruntime." if result.passed else "The model differs from onnxruntime."
+    if result.passed and any(check.unsteady for check in result.checks):
+        yield "Every inner value on which onnxruntime is steady agrees; the undecided outputs cannot be compared."
+    else:
+        yield "The model agrees with onnxruntime." if result.passed else "The model differs from onnxruntime."
 
 
 def benchmark(result: "Benchmark") -> Lines:

@@ -34,12 +34,19 @@ BY_DTYPE = {
 }
 # A rounding that goes the other way moves an activation by a whole step, and later layers spread that.
 QUANTISED = Tolerance(0, 0.1)
+STEADY = Tolerance(1e-4, 1e-5, 1e-7)
 
 
 @dataclass(frozen=True)
 class Comparison:
     problem: str | None = None
     largest_error: float = 0
+
+
+def is_unsteady(nudged: Any, expected: Any) -> bool:
+    """Whether onnxruntime's own result moves so far on a nudge of the inputs that rounding could explain a failure."""
+    is_f32 = getattr(expected, "dtype", None) == np.float32
+    return is_f32 and compare(nudged, expected, STEADY).problem is not None
 
 
 def compare(got: Any, expected: Any, tolerance: Tolerance | None = None) -> Comparison:

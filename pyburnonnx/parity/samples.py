@@ -19,9 +19,11 @@ from pyburnonnx.parity.reference import Reference
 
 Inputs = dict[str, Any]
 LENGTHS = (8, 32, 13, 64, 48, 128, 256, 512, 576, 1, 2, 3, 4, 16, 224, 1024)  # tried in turn for sizes that vary
+SMALLEST_IMAGE = 48  # a smaller one can shrink to less than a pooling window, for which ONNX defines no result
 MOST_ELEMENTS = 2**24  # of an input that is made up
 PLAIN_IDS = 16  # below the size of any vocabulary
 SAMPLE_RATE = 16000
+NUDGE = np.float32(1 + 2**-21)
 
 
 def read_inputs(path: Path, ports: Sequence[Port]) -> list[Inputs]:
@@ -96,6 +98,11 @@ def check_repeatable(sample: tuple[Inputs, Inputs], conversion: Conversion, refe
         raise ReferenceRunError(f"the model draws random numbers, so no two runs agree{advice}")
 
 
+def nudged(inputs: Inputs) -> Inputs:
+    """With each f32 changed in its last bits."""
+    return {name: np.asarray(x * NUDGE) if getattr(x, "dtype", None) == np.float32 else x for name, x in inputs.items()}
+
+
 def _table_sizes(conversion: Conversion) -> dict[str, int]:
     """For each input that indexes a table, the number of its rows."""
     graph = conversion.model.graph
@@ -116,8 +123,10 @@ def _candidates(ports: Sequence[Port], given: Inputs, tables: Mapping[str, int])
         for dim, size in zip(port.shape, np.shape(given[port.name]))
     }
     known.pop("", None)
+    images = [port for port in ports if port.name not in given and len(port.shape) == 4 and port.shape[1] in (1, 3)]
+    least = SMALLEST_IMAGE * any(isinstance(port.shape[3], str) for port in images)
     for small in (1, 2), (1,):
-        for attempt, length in enumerate(LENGTHS):
+        for attempt, length in enumerate(length for length in LENGTHS if length >= least):
             batch = small[attempt % len(small)]
             shapes = {port.name: _shape(port, known, batch, length) for port in ports if port.name not in given}
             if str(shapes) not in seen and all(

@@ -15,10 +15,10 @@ from pyburnonnx.frontend.load import ModelSource, parse
 from pyburnonnx.ir.graph import Node
 from pyburnonnx.ir.program import Program
 from pyburnonnx.ir.values import Tensor
-from pyburnonnx.parity.compare import Tolerance, compare
+from pyburnonnx.parity.compare import Tolerance, compare, is_unsteady
 from pyburnonnx.parity.compiled import compile_one
 from pyburnonnx.parity.reference import Reference
-from pyburnonnx.parity.samples import Inputs
+from pyburnonnx.parity.samples import Inputs, nudged
 from pyburnonnx.settings import Backend
 
 
@@ -40,6 +40,7 @@ def locate(
     backend: Backend,
     tolerance: Tolerance | None,
     folder: Path | None,
+    only_steady: bool,
 ) -> Divergence | None:
     probed: list[Tensor] = []
 
@@ -53,11 +54,15 @@ def locate(
 
     result = compile_one(convert(conversion.model, conversion.settings, flat=add_probes), backend).measure(inputs)
     proto, names = parse(source), [x.labels[0] for x in probed]
-    expected = inputs | _exposing(source, proto, names).run(inputs)
+    reference = _exposing(source, proto, names)
+    expected = inputs | reference.run(inputs)
+    shaken = reference.run(nudged(inputs)) if only_steady else expected
     for k, (x, name) in enumerate(zip(probed, names)):
         got = result.probes[k].astype(x.dtype.numpy) if k in result.probes else None
         if got is None:
             problem: str | None = f"the model panicked: {result.panic}"
+        elif only_steady and is_unsteady(shaken[name], expected[name]):
+            continue
         else:
             problem = compare(got if x.rank else got.reshape(()), expected[name], tolerance).problem
         if problem:

@@ -1,6 +1,7 @@
 """Compares a compiled model with onnxruntime."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,9 +12,9 @@ from pyburnonnx.frontend.load import ModelSource
 from pyburnonnx.ir.dtypes import DType
 from pyburnonnx.parity.cargo import require_cargo
 from pyburnonnx.parity.compare import QUANTISED, Tolerance, compare
-from pyburnonnx.parity.compiled import compile_one
+from pyburnonnx.parity.compiled import CompiledModel, compile_one
 from pyburnonnx.parity.reference import Reference
-from pyburnonnx.parity.samples import Inputs, check_repeatable, read_inputs, with_results
+from pyburnonnx.parity.samples import Inputs, check_repeatable, nudged, read_inputs, with_results
 from pyburnonnx.progress import report
 from pyburnonnx.settings import Backend, Settings, WeightType
 from pyburnonnx.workbench.divergence import Divergence, locate
@@ -30,6 +31,7 @@ class Check:
     output: str
     largest_error: float
     problem: str | None
+    unsteady: bool = False  # onnxruntime differs from itself too when the inputs change in their last bits
 
 
 @dataclass
@@ -69,21 +71,29 @@ def verify(
     reference, tolerance = Reference(source), tolerance or tolerance_for(conversion)
     samples = with_results(given_inputs(inputs, conversion), conversion, reference, SIZES_TRIED)
     check_repeatable(samples[0], conversion, reference)
-    model, checks, failing = compile_one(conversion, backend), list[Check](), list[Inputs]()
+    model = compile_one(conversion, backend)
     report("running the model")
-    for feed, expected in samples:
-        shapes = {
-            name: list(np.shape(value[0] if isinstance(value, list) and value else value))
-            for name, value in feed.items()
-        }
-        result = model.measure(feed)
-        if result.panic is not None:
-            checks.append(Check(shapes, "", 0, f"the model panicked: {result.panic}"))
-        for name, got in result.outputs.items():
-            comparison = compare(got, expected[name], tolerance)
-            checks.append(Check(shapes, name, comparison.largest_error, comparison.problem))
-        failing += [feed] * (not failing and any(check.problem for check in checks))
-    if not failing:
+    rounds = [(feed, list(_checks(model, reference, feed, expected, tolerance))) for feed, expected in samples]
+    checks = [check for _, own in rounds for check in own]
+    failing = [feed for feed, own in rounds if any(check.problem and not check.unsteady for check in own)]
+    undecided = [feed for feed, own in rounds if any(check.unsteady for check in own)]
+    if not failing + undecided:
         return Verification(True, checks)
     report("looking for the first node that differs")
-    return Verification(False, checks, locate(source, conversion, failing[0], backend, tolerance, reproducer))
+    found = locate(source, conversion, (failing + undecided)[0], backend, tolerance, reproducer, not failing)
+    return Verification(not failing and found is None, checks, found)
+
+
+def _checks(
+    model: CompiledModel, reference: Reference, feed: Inputs, expected: Inputs, tolerance: Tolerance | None
+) -> Iterator[Check]:
+    shapes = {name: list(np.shape(x[0] if isinstance(x, list) and x else x)) for name, x in feed.items()}
+    result = model.measure(feed)
+    if result.panic is not None:
+        yield Check(shapes, "", 0, f"the model panicked: {result.panic}")
+    for name, got in result.outputs.items():
+        comparison = compare(got, expected[name], tolerance)
+        check = Check(shapes, name, comparison.largest_error, comparison.problem)
+        if check.problem and 0 < check.largest_error < math.inf:
+            check.unsteady = bool(compare(reference.run(nudged(feed))[name], expected[name], tolerance).problem)
+        yield check
