@@ -13,6 +13,7 @@ from tests.support.programs import cli
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TEXT = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+SHELL = "".join(re.findall(r"```sh\n(.*?)```", TEXT, re.DOTALL))
 
 
 @pytest.fixture
@@ -30,7 +31,7 @@ def test_links(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("command", sorted(set(re.findall(r"^pyburnonnx ([a-z]+(?: .*)?)$", TEXT, re.MULTILINE))))
+@pytest.mark.parametrize("command", re.findall("^pyburnonnx (.*)", SHELL, re.MULTILINE))
 def test_command(command, folder):
     done = cli(*shlex.split(command, comments=True))
     assert done.returncode == 0, done.stderr

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tests.support.batch import agreement_test, variants_of
-from tests.support.models import integers, normal, row
+from tests.support.batch import agreement_test, compile_cases, variants_of
+from tests.support.models import Case, integers, normal, parse, row
 
 BIG = np.array([2**53 + 1, -(2**62) - 1, 7])
 ODD = np.float32([np.nan, np.inf, -np.inf, -0.0, 1e-30, -2.5, 2.5])
@@ -112,3 +112,9 @@ ROWS = [
 ]
 
 test_equals_onnxruntime = agreement_test(variants_of(ROWS))
+
+
+def test_the_phase_of_a_constant_signal_is_a_number():
+    text = "(float[1, 20, 1] x) => (float[1, 11, 1] y) { f = DFT<onesided=1>(x) a, b = Split<axis=2, num_outputs=2>(f)"
+    (model,) = compile_cases([Case("phase", parse(text + " q = Div(b, a) y = Atan(q) }", 18), {})])
+    assert not np.isnan(model.run({"x": np.ones((1, 20, 1), np.float32)})["y"]).any()

@@ -23,6 +23,7 @@ from pyburnonnx.algebra.pointwise import (
     absolute,
     as_value,
     cast,
+    cos,
     equal,
     exp,
     floor,
@@ -47,12 +48,15 @@ Complex = tuple[Value, Value | None]
 def _turns(rows: Dim, columns: Dim, period: Dim, sign: int, dtype: DType) -> tuple[Value, Value]:
     """`exp(sign * 2πi * row * column / period)`. Whole turns are removed in integers, which keeps the angles exact."""
     phase = remainder(unsqueeze(arange(rows), 1) * unsqueeze(arange(columns), 0), period)
-    working = F64 if isinstance(phase, Constant) else dtype
+    if isinstance(phase, Constant):
+        # Its zeros are only nearly 0, as in onnxruntime; models that divide the two parts for a phase rely on that.
+        angle = cast(phase, F64) / period * (sign * 2 * math.pi)
+        return cast(cos(angle), dtype), cast(sin(angle), dtype)
 
     def cosine(quarters: Value) -> Value:
-        """As the sine of at most a right angle, so that a 0 is exact."""
+        """As the sine of at most a right angle, which needs no f64 to be accurate near 0."""
         folded = absolute(remainder(quarters, 4 * period) - 2 * period) - period
-        return cast(sin(cast(folded, working) / period * (math.pi / 2)), dtype)
+        return sin(cast(folded, dtype) / period * (math.pi / 2))
 
     return cosine(phase * 4), cosine(phase * 4 - sign * period)
 

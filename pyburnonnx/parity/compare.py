@@ -46,7 +46,7 @@ class Comparison:
 def is_unsteady(nudged: Any, expected: Any) -> bool:
     """Whether onnxruntime's own result moves so far on a nudge of the inputs that rounding could explain a failure."""
     is_f32 = getattr(expected, "dtype", None) == np.float32
-    return is_f32 and compare(nudged, expected, STEADY).problem is not None
+    return compare(nudged, expected, STEADY if is_f32 else None).problem is not None
 
 
 def compare(got: Any, expected: Any, tolerance: Tolerance | None = None) -> Comparison:
