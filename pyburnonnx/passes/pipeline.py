@@ -19,9 +19,11 @@ def optimise(body: Block, settings: Settings) -> Findings:
     findings = Findings()
 
     def rewrite(rules: Rules) -> None:
+        before = findings.made.total()
         Rewriter(body, rules, findings)
-        remove_aliases(body)
-        remove_dead_code(body)
+        if findings.made.total() > before or rules is weights.BIASES:
+            remove_aliases(body)
+            remove_dead_code(body)
 
     remove_dead_code(body)
     with building(settings):
