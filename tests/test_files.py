@@ -49,6 +49,8 @@ BAD_FILES = {
     "never defined": graph("{ y = Add(x, ghost) }"),
     "calls itself": graph(RECURSIVE),
     "does not fit": with_weight(dims=[2**40], raw_data=bytes(8)),
+    "does not fit its type": with_weight(dims=[2**15], raw_data=bytes(2**17 + 4)),
+    "cut off, damaged": with_weight(dims=[2**15], raw_data=bytes(2**17))[:-1000],
 }
 
 
@@ -87,6 +89,18 @@ def test_external_data_behind_the_links_of_a_hub_cache(in_one_file, tmp_path):
         path.symlink_to(os.path.relpath(path.rename(blobs / str(k)), snapshot))
     weights, _ = ModelGen().input(snapshot / "model.onnx").out_dir(tmp_path / "linked").run_from_cli()
     assert weights.read_bytes() == expected.read_bytes()
+
+
+@pytest.mark.parametrize("rows", [64, 4100])
+def test_weights_that_stay_in_the_file_equal_parsed_ones(rows, tmp_path):
+    int4 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.INT4)
+    weights = {"w": normal(rows, 1024), "q": (normal(1024, 301) * 2).astype(int4), "s": np.float32(0.5)}
+    body = "{ h = MatMul(x, w) v = DequantizeLinear(q, s) y = MatMul(h, v) }"
+    model = parse(f"(float[1, {rows}] x) => (float[1, 301] y) {body}", **weights)
+    onnx.save(model, tmp_path / "model.onnx")
+    parsed, _ = ModelGen().input(model).out_dir(tmp_path / "parsed").run_from_cli()
+    viewed, _ = ModelGen().input(tmp_path / "model.onnx").out_dir(tmp_path / "viewed").run_from_cli()
+    assert viewed.read_bytes() == parsed.read_bytes()
 
 
 def test_a_missing_shape_can_be_supplied():

@@ -17,6 +17,7 @@ MAGIC = 0x4255524E
 FORMAT_VERSION = 1
 ALIGNMENT = 256
 CHUNK = 2**22  # elements that are copied at a time
+STRIP = 128  # columns
 
 
 def write(file: BinaryIO, weights: Mapping[str, Array], precision: WeightType = WeightType.F32) -> None:
@@ -37,7 +38,7 @@ def write(file: BinaryIO, weights: Mapping[str, Array], precision: WeightType = 
         _align(file)
         report(f"writing the weights: {descriptors[key]['data_offsets'][0] / max(offset, 1):.0%}")
         for chunk in _chunks(weights[key]):
-            file.write(np.ascontiguousarray(chunk, dtypes[key].numpy).reshape(-1).view(np.uint8).data)
+            file.write(_in_order(chunk, dtypes[key]).reshape(-1).view(np.uint8).data)
 
 
 def _stored_type(array: Array, narrow: DType) -> DType:
@@ -46,6 +47,16 @@ def _stored_type(array: Array, narrow: DType) -> DType:
     if dtype is not F32 or narrow is F32 or array.ndim < 2:
         return dtype
     return narrow if all(np.abs(chunk).max(initial=0) <= narrow.limits[1] for chunk in _chunks(array)) else F32
+
+
+def _in_order(array: Array, dtype: DType) -> Array:
+    """A transposed matrix is copied in strips that fit the cache."""
+    if array.ndim != 2 or array.flags.c_contiguous:
+        return np.ascontiguousarray(array, dtype.numpy)
+    copy = np.empty(array.shape, dtype.numpy)
+    for start in range(0, array.shape[1], STRIP):
+        copy[:, start : start + STRIP] = array[:, start : start + STRIP]
+    return copy
 
 
 def _align(file: BinaryIO) -> None:

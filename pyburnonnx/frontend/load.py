@@ -10,14 +10,16 @@ from google.protobuf.message import DecodeError
 from onnx import FunctionProto, ModelProto
 
 from pyburnonnx.errors import InvalidModelError, printable
+from pyburnonnx.frontend.inline import without_weights
 from pyburnonnx.frontend.model import Graph
 from pyburnonnx.frontend.opsets import OLDEST_OPSET
 from pyburnonnx.frontend.reader import GraphReader, closed, domain_name, opset_versions
-from pyburnonnx.frontend.tensors import TensorReader
+from pyburnonnx.frontend.tensors import TensorReader, mapped
 
 ModelSource: TypeAlias = str | os.PathLike[str] | ModelProto
 
 LARGEST_FILE = 2**31  # protobuf's limit; larger models keep their weights in external data
+SMALLEST_MAPPED = 2**24  # bytes; a mapping keeps its file open
 OTHER_FORMATS = {
     (0, b"version https://git-lfs"): "it is a Git LFS pointer; fetch the model with `git lfs pull`",
     (0, b"PK\x03\x04"): "it is a zip archive, such as a PyTorch checkpoint; export it with torch.onnx.export",
@@ -48,10 +50,11 @@ def file_name(source: ModelSource) -> str:
 def load(source: ModelSource) -> Model:
     path = None if isinstance(source, ModelProto) else Path(source)
     try:
-        proto = parse(source)
+        data = memoryview(b"") if isinstance(source, ModelProto) else _contents(Path(source))
+        proto = source if isinstance(source, ModelProto) else _parsed(data)
         opsets = opset_versions(proto.opset_import)
         newest = onnx.defs.onnx_opset_version()
-        reader = GraphReader(TensorReader(path), opsets, {})
+        reader = GraphReader(TensorReader(path, data), opsets, {})
         graph = closed(reader.graph(proto.graph))
         if opsets.get("", newest) > newest:
             raise InvalidModelError(f"it uses opset {opsets['']}; export it for one from {OLDEST_OPSET} to {newest}")
@@ -67,21 +70,23 @@ def load(source: ModelSource) -> Model:
     return Model(file_name(source), graph, functions, reader)
 
 
-def parse(source: ModelSource) -> ModelProto:
-    """The model's message, without its external data."""
-    if isinstance(source, ModelProto):
-        return source
-    path = Path(source)
-    if path.stat().st_size >= LARGEST_FILE:
+def _contents(path: Path) -> memoryview:
+    size = path.stat().st_size
+    if size >= LARGEST_FILE:
         raise InvalidModelError("an ONNX file must be under 2 GiB; save the model with external data")
-    data = path.read_bytes()
-    if not data:
+    return mapped(path) if size >= SMALLEST_MAPPED else memoryview(path.read_bytes())
+
+
+def _parsed(data: memoryview) -> ModelProto:
+    """The model's message, without its external data and its large weights."""
+    head = bytes(data[:64])
+    if not head:
         raise InvalidModelError("the file is empty")
     for (offset, magic), explanation in OTHER_FORMATS.items():
-        if data.startswith(magic, offset) and not data.startswith(b"\x08"):
+        if head.startswith(magic, offset) and not head.startswith(b"\x08"):
             raise InvalidModelError(explanation)
     try:
-        proto = ModelProto.FromString(data)
+        proto = ModelProto.FromString(without_weights(data))
     except DecodeError as error:
         raise InvalidModelError("it is not an ONNX model, or it is cut off, damaged or nested too deeply") from error
     if not proto.graph.output:

@@ -9,13 +9,19 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from pyburnonnx.errors import InvalidModelError, quoted
+from pyburnonnx.frontend.inline import IN_PLACE
 from pyburnonnx.ir.dtypes import Array, DType
 
 LARGEST_SPARSE_TENSOR = 2**28  # elements, once it is made dense
 
 
+def mapped(path: Path) -> memoryview:
+    with path.open("rb") as file:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b"")
+
+
 def release(array: Array) -> None:
-    """If `array` views external data, let the system take back the pages that have been read."""
+    """If `array` views a mapped file, let the system take back the pages that have been read."""
     base: object = array
     while isinstance(base, np.ndarray | memoryview):
         base = base.base if isinstance(base, np.ndarray) else base.obj
@@ -24,18 +30,22 @@ def release(array: Array) -> None:
 
 
 class TensorReader:
-    """External data is mapped into memory, so it is read only when it is written out."""
+    """Large weights are views of mapped files, so they are read only when they are written out."""
 
-    def __init__(self, model: Path | None) -> None:
+    def __init__(self, model: Path | None, contents: memoryview) -> None:
         self.model = model
+        self._contents = contents  # of the model's file
         self.files: dict[Path, memoryview] = {}
 
     def dense(self, tensor: TensorProto) -> Array:
         try:
             if min(tensor.dims, default=0) < 0:
                 raise ValueError("a size is negative")
+            entries = {entry.key: entry.value for entry in tensor.external_data}
             if tensor.data_location == TensorProto.EXTERNAL:
-                return self._external(tensor)
+                return self._external(tensor, entries)
+            if IN_PLACE in entries:
+                return _viewed(tensor, self._contents[slice(*map(int, entries[IN_PLACE].split()))])
             return numpy_helper.to_array(tensor)
         except (ValueError, TypeError, KeyError, OverflowError, MemoryError) as error:
             raise InvalidModelError(
@@ -53,12 +63,9 @@ class TensorReader:
             raise InvalidModelError(f"the indices of sparse tensor {name} do not fit its shape") from error
         return array
 
-    def _external(self, tensor: TensorProto) -> Array:
-        entries = {entry.key: entry.value for entry in tensor.external_data}
+    def _external(self, tensor: TensorProto, entries: dict[str, str]) -> Array:
         location, offset = entries.get("location", ""), int(entries.get("offset", 0))
-        dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
-        bits = DType.of(dtype).bits
-        length = -(-math.prod(tensor.dims) * bits // 8)
+        length = -(-math.prod(tensor.dims) * _bits(tensor) // 8)
         if offset < 0 or int(entries.get("length", length)) < length:
             raise ValueError("the declared range is too short")
         data = self._map(location)[offset : offset + length]
@@ -67,11 +74,7 @@ class TensorReader:
                 f"external data {quoted(location)} is too short: tensor {quoted(tensor.name)} ends at byte "
                 f"{offset + length:,}; the file may be cut off, or a Git LFS pointer"
             )
-        if bits < 8:
-            return numpy_helper.to_array(
-                TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(data))
-            )
-        return np.frombuffer(data, dtype).reshape(tuple(tensor.dims))
+        return _viewed(tensor, data)
 
     def _map(self, location: str) -> memoryview:
         if self.model is None:
@@ -85,7 +88,17 @@ class TensorReader:
         if path not in self.files:
             if not path.is_file():
                 raise InvalidModelError(f"external data {quoted(location)} is missing; put it beside the model")
-            with path.open("rb") as file:
-                empty = not path.stat().st_size
-                self.files[path] = memoryview(b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            self.files[path] = mapped(path)
         return self.files[path]
+
+
+def _bits(tensor: TensorProto) -> int:
+    """Of an element. A type that Burn lacks is refused only by the node that uses it."""
+    dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+    return next((known.bits for known in DType if known.numpy == dtype), 8 * dtype.itemsize)
+
+
+def _viewed(tensor: TensorProto, data: memoryview) -> Array:
+    if _bits(tensor) < 8:
+        return numpy_helper.to_array(TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(data)))
+    return np.frombuffer(data, helper.tensor_dtype_to_np_dtype(tensor.data_type)).reshape(tuple(tensor.dims))

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, helper, load_model, numpy_helper
 
 from pyburnonnx.compiler import Conversion, convert
 from pyburnonnx.emit.body import MARK
 from pyburnonnx.files import Content, write_files
-from pyburnonnx.frontend.load import ModelSource, parse
+from pyburnonnx.frontend.load import ModelSource
 from pyburnonnx.ir.graph import Node
 from pyburnonnx.ir.program import Program
 from pyburnonnx.ir.values import Tensor
@@ -53,7 +53,8 @@ def locate(
                 probed.append(x)
 
     result = compile_one(convert(conversion.model, conversion.settings, flat=add_probes), backend).measure(inputs)
-    proto, names = parse(source), [x.labels[0] for x in probed]
+    proto = source if isinstance(source, ModelProto) else load_model(source, "protobuf", load_external_data=False)
+    names = [x.labels[0] for x in probed]
     reference = _exposing(source, proto, names)
     expected = inputs | reference.run(inputs)
     shaken = reference.run(nudged(inputs)) if only_steady else expected
