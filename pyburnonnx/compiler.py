@@ -7,11 +7,11 @@ from pathlib import Path
 
 from pyburnonnx.emit import burnpack, dumps, literals
 from pyburnonnx.emit.dialect import dialect_of
-from pyburnonnx.emit.fields import every_node
 from pyburnonnx.emit.source import Source
 from pyburnonnx.errors import UsageError, printable, quoted
 from pyburnonnx.files import Content
 from pyburnonnx.frontend.load import Model, ModelSource, load
+from pyburnonnx.ir.graph import every_node
 from pyburnonnx.ir.program import Program
 from pyburnonnx.passes.pipeline import optimise, structure
 from pyburnonnx.passes.rewriting import Findings
@@ -70,7 +70,7 @@ class Conversion:
 
     def read_backs(self) -> list[str]:
         """The places at which `forward` reads a tensor back from the device."""
-        origins = (node.origin for node in every_node(self.program.body, set()) if node.op in READ_BACK)
+        origins = (node.origin for node in every_node(self.program.body) if node.op in READ_BACK)
         places = (
             f"{printable(o.op)} {quoted(o.name or o.outputs[0])}" if o and o.op else "a scalar output" for o in origins
         )

@@ -12,7 +12,7 @@ from pyburnonnx.emit.support import library
 from pyburnonnx.parity import cache
 from tests import test_classical, test_control_flow, test_microsoft, test_operators
 from tests.support.batch import variants_of
-from tests.support.models import DIGITS, ROOT
+from tests.support.models import DIGITS, ROOT, normal, parse
 from tests.support.networks import convolutional, encoder
 from tests.support.programs import cargo
 
@@ -64,6 +64,18 @@ def test_clippy_accepts_generated_code_every_helper_and_the_kernels(crate, tmp_p
             (copy / f"src/m{k}.rs").write_text(source)
             root.write(f"pub mod m{k};\n")
     assert "warning" not in cargo(copy, "clippy", *STRICT).stderr
+
+
+def test_clippy_accepts_the_example_of_generation(crate, tmp_path):
+    """A model with distilgpt2's signature stands in for it."""
+    copy, layers = shutil.copytree(crate, tmp_path / "copy"), range(12)
+    past, present = (", ".join(f"float[n, 12, t, 64] {name}{k}" for k in layers) for name in ("past", "present"))
+    ports = f"(int64[n, s] ids, {past}, int64[n, u] mask, int64[n, s] places) => (float[n, s, 8] logits, {present})"
+    body = " ".join(["logits = Gather(table, ids)", *(f"present{k} = Neg(past{k})" for k in layers)])
+    model = parse(f"{ports} {{ {body} }}", table=normal(99, 8))
+    pyburnonnx.ModelGen().input(model).out_dir(tmp_path / "model").run_from_cli()
+    shutil.copy(EXAMPLES / "generate/src/main.rs", copy / "examples/generate.rs")
+    assert "warning" not in cargo(copy, "clippy", *STRICT, OUT_DIR=str(tmp_path)).stderr
 
 
 def test_another_crate_is_not_overwritten(tmp_path):

@@ -11,7 +11,7 @@ import pyburnonnx
 from pyburnonnx import ModelGen
 from pyburnonnx.settings import VERSION
 from tests.support.batch import agreement_test
-from tests.support.models import Case, normal, parse, row
+from tests.support.models import Case, normal, parse
 from tests.support.networks import convolutional, encoder
 
 SETTINGS = [{}, {"simplify": False}, {"partition": False}, {"kernels": True}, {"burn_version": "0.21"}]
@@ -47,18 +47,6 @@ LONG_CHAIN = pattern(
     " ".join(f"v{k + 1} = {['Sin', 'Tanh', 'Cos'][k * k % 7 % 3]}(v{k})" for k in range(450))
     .replace("(v0)", "(x)")
     .replace("v450", "y"),
-)
-
-MANY_CHANNELS = [
-    row("Conv", normal(2, 256, 5, 6), normal(3, 256, 3, 2), normal(3), pads=[1, 0, 2, 1], strides=[2, 1]),
-    row("Conv", normal(1, 256, 30, 30), normal(3, 256, 2, 2)),
-    row("Conv", normal(1, 256, 9), normal(3, 256, 3), pads=[0, 2], strides=[2]),
-    row("MatMul", normal(2, 3, 256), normal(256, 1024)),
-]
-test_faster_calls_agree = agreement_test(
-    entry.case(f"{entry.op}{k}-{burn}", stored=range(1, len(entry.inputs)), varying=[0], burn_version=burn)
-    for k, entry in enumerate(MANY_CHANNELS)
-    for burn in ("0.22", "0.21")
 )
 
 test_the_numbers_stay = agreement_test(

@@ -2,5 +2,5 @@
 # Builds the module beside index.html. It needs Rust's wasm32-unknown-unknown target.
 set -eu
 cd "$(dirname "$0")"
-cargo build --release --target wasm32-unknown-unknown
-cp "${CARGO_TARGET_DIR:-target}/wasm32-unknown-unknown/release/digits_browser.wasm" .
+CARGO_PROFILE_RELEASE_STRIP=true cargo build --release --target wasm32-unknown-unknown
+cp "${CARGO_TARGET_DIR:-../target}/wasm32-unknown-unknown/release/digits_browser.wasm" .

@@ -1,5 +1,7 @@
 """Matrix products, and the layers that both operators and fusions produce."""
 
+from typing import Any
+
 import numpy as np
 
 from pyburnonnx.algebra.creation import full
@@ -11,13 +13,21 @@ from pyburnonnx.ir import sizes
 from pyburnonnx.ir.builder import builder
 from pyburnonnx.ir.dtypes import I32, I64
 from pyburnonnx.ir.graph import Layer
-from pyburnonnx.ir.values import Constant, Stored, Value
+from pyburnonnx.ir.values import Constant, Stored, Tensor, Value
 
 LARGE_MATRIX, HUGE_MATRIX = 2**18, 2**26  # elements
 
 
 def is_weight(x: Value | None) -> bool:
     return isinstance(x, Constant | Stored)
+
+
+def _comes_from_weights(x: Any, steps: int = 8) -> bool:
+    """Whether a few steps at most make it of weights alone, as dequantisation does."""
+    if not (steps and isinstance(x, Tensor) and x.producer) or x.producer.blocks:
+        return is_weight(x)
+    operands = set(x.producer.operands())
+    return bool(operands) and all(_comes_from_weights(operand, steps - 1) for operand in operands)
 
 
 def matmul(a: Value, b: Value, as_layer: bool = True) -> Value:
@@ -38,7 +48,7 @@ def matmul(a: Value, b: Value, as_layer: bool = True) -> Value:
         return cast(matmul(cast(a, I64), cast(b, I64)), a.dtype)
     if (folded := fold("matmul", np.matmul, a, b, shape=shape, dtype=a.dtype)) is not None:
         return folded
-    if as_layer and b.rank == 2 and a.dtype.is_float and is_weight(b):
+    if as_layer and b.rank == 2 and a.dtype.is_float and _comes_from_weights(b):
         return linear(a, b)
     a, b = (with_rank(device(x), len(shape)) for x in (a, b))
     # Burn reads out of bounds if it broadcasts against an empty batch.

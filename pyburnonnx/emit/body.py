@@ -8,6 +8,7 @@ from typing import Any
 from pyburnonnx.emit import literals
 from pyburnonnx.emit.fields import Fields
 from pyburnonnx.emit.literals import grouped, type_of
+from pyburnonnx.emit.names import identifier
 from pyburnonnx.emit.scope import Scope
 from pyburnonnx.ir.graph import Block, Node, Submodule, Variable, holes, variables
 from pyburnonnx.ir.scalars import Native, Scalar, Size
@@ -143,6 +144,8 @@ class Body:
         if node.op == "if":
             return self._branch(node)
         self._marked |= node.op != "call" and any(x is not None and self._marking in x.labels for x in node.outputs)
+        if node.op == "once":
+            return self._once(node)
         field, pieces = self._fields.of(node), []
         for text, hole, style in holes(node.layer.call if field and node.layer else node.template):
             pieces.append(text)
@@ -214,6 +217,20 @@ class Body:
             with self._scope.block(adjustment):
                 arms.append(self._statements(block) + (self._results(block) if block.results else ""))
         return f"if {condition} {{ {arms[0]} }}" + f" else {{ {arms[1]} }}" * bool(arms[1])
+
+    def _once(self, node: Node) -> str:
+        weights, (block,) = grouped([self._argument(x) for x in node.args]), node.blocks
+        fields = [self._fields.of(x) for x in node.args]
+        wishes = [
+            identifier(field.name.rpartition("_")[2]) if field and field.is_meaningful else "" for field in fields
+        ]
+        with self._scope.block(Counter()):
+            with self._scope.pinning(block.parameters):
+                names = grouped([self._scope.bind(x, wish) for x, wish in zip(block.parameters, wishes)])
+            statements, result = self._statements(block), self._results(block)
+        closure = f"|{names}| {{ {statements}{result} }}" if statements else f"|{names}| {result}"
+        self._meaning, self._inherited = None, "weight"
+        return f"kernels::once({weights}, {closure})"
 
     def _loop(self, node: Node) -> str:
         (count, *initial), (block,), scope = node.args, node.blocks, self._scope

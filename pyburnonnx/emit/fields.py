@@ -9,7 +9,7 @@ from typing import Any
 from pyburnonnx.emit import literals
 from pyburnonnx.emit.names import KEYWORDS, Unique, identifier, shortest_tails
 from pyburnonnx.ir.dtypes import BOOL, F32
-from pyburnonnx.ir.graph import Block, Node, Submodule, variables
+from pyburnonnx.ir.graph import Block, Node, Submodule, every_node, variables
 from pyburnonnx.ir.values import Stored
 
 # Exporters name some weights after their own machinery, which says nothing to a reader.
@@ -42,7 +42,7 @@ def layer_weights(node: Node) -> dict[str, Any]:
 
 def owned_layers(root: Block, copy_shared: bool) -> set[Node]:
     """The nodes that become `burn::nn` modules. One that shares a matrix with other nodes stays a function call."""
-    nodes = list(every_node(root, set()))
+    nodes = list(every_node(root))
     users: dict[Stored, set[Hashable]] = {}
     for node in nodes:
         for x in variables([node.args, [block.results for block in node.blocks]]):
@@ -58,15 +58,6 @@ def owned_layers(root: Block, copy_shared: bool) -> set[Node]:
 def layer_identity(node: Node) -> Hashable:
     assert node.layer
     return node.layer.config, repr(node.layer.settings), *layer_weights(node).values()
-
-
-def every_node(block: Block, seen: set[Submodule]) -> Iterator[Node]:
-    """The nodes of a module and of its submodules."""
-    for node in block.walk():
-        yield node
-        if node.args and isinstance(node.args[0], Submodule) and node.args[0] not in seen:
-            seen.add(node.args[0])
-            yield from every_node(node.args[0].body, seen)
 
 
 class Fields:

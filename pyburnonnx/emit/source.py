@@ -5,6 +5,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +77,7 @@ class Source:
     def signature(self) -> str:
         return self._dialect.translate(self.root.signature)
 
-    @property
+    @cached_property
     def only_f32(self) -> bool:
         """Whether all floats among the weights are f32, so that the loaders can widen a narrower file."""
         return {x.dtype.held_as for _, x, _ in self._weights(self.root) if x.dtype.is_float} == {F32}

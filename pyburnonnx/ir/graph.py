@@ -93,6 +93,11 @@ class Node:
     def output(self) -> Any:
         return self.outputs[0]
 
+    @property
+    def submodule(self) -> "Submodule | None":
+        """The one that it calls."""
+        return self.args[0] if self.args and isinstance(self.args[0], Submodule) else None
+
     def operands(self) -> Iterator[Variable]:
         """Each variable in the expression, as often as it is written."""
         if not self.template:
@@ -114,6 +119,23 @@ class Submodule(Variable):
         self.body = body
         self.instances = instances  # for each, the weights that it has in place of the body's
         self.scope: tuple[str, ...] = ()  # the path of the exporter's list of modules
+
+
+def every_node(block: Block, seen: set[Submodule] | None = None) -> Iterator[Node]:
+    """The nodes of a module and of its submodules."""
+    seen = set() if seen is None else seen
+    for node in block.walk():
+        yield node
+        if node.submodule and node.submodule not in seen:
+            seen.add(node.submodule)
+            yield from every_node(node.submodule.body, seen)
+
+
+def every_block(root: Block) -> list[Block]:
+    """A module's body, its submodules' bodies, and all blocks inside them."""
+    nodes = list(every_node(root))
+    bodies = dict.fromkeys(node.submodule.body for node in nodes if node.submodule)
+    return [root, *bodies, *(block for node in nodes for block in node.blocks)]
 
 
 @cache

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from pyburnonnx.ir.dtypes import F32
-from pyburnonnx.ir.graph import Block, Node, Submodule, variables
+from pyburnonnx.ir.graph import Block, Node, variables
 from pyburnonnx.ir.values import Stored, Tensor
 
 LONGEST_CHAIN = 48  # nodes in one pass
@@ -31,14 +31,7 @@ LAYERS = {
 FUNCTIONS = {"attend", "attend_or_zero", "layer_norm", "rms_norm", "softmax"}
 
 
-def use_kernels(block: Block, seen: set[Submodule] | None = None) -> None:
-    seen = set() if seen is None else seen
-    for node in block.nodes:
-        for inner in node.blocks:
-            use_kernels(inner, seen)
-        if node.args and isinstance(node.args[0], Submodule) and node.args[0] not in seen:
-            seen.add(node.args[0])
-            use_kernels(node.args[0].body, seen)
+def use_kernels(block: Block) -> None:
     nodes = [node for node in block.nodes if _is_f32(node)]
     steps = {node: template for node in nodes if (template := _step(node))}
     layers = {node for node in nodes if _function(node) in LAYERS}

@@ -15,9 +15,9 @@ def partition(block: Block, modules: Modules, seen: set[Submodule] | None = None
     for node in block.nodes:
         for inner in node.blocks:
             partition(inner, modules, seen)
-        if node.op in ("call", "each") and node.args[0] not in seen:
-            seen.add(node.args[0])
-            partition(node.args[0].body, modules.within(node.args[0].body), seen)
+        if node.submodule and node.submodule not in seen:
+            seen.add(node.submodule)
+            partition(node.submodule.body, modules.within(node.submodule.body), seen)
     while len(block.nodes) >= LONG_BLOCK:
         nodes, cuts, block.nodes = block.nodes, _cuts(block), []
         for start, stop in itertools.pairwise(cuts):

@@ -1,12 +1,13 @@
 """The order of the passes."""
 
 from pyburnonnx.ir.builder import building
-from pyburnonnx.ir.graph import Block
+from pyburnonnx.ir.graph import Block, every_block
 from pyburnonnx.passes import patterns, weights
 from pyburnonnx.passes.aliases import remove_aliases
 from pyburnonnx.passes.dead_code import remove_dead_code
 from pyburnonnx.passes.kernels import use_kernels
 from pyburnonnx.passes.modules import Modules
+from pyburnonnx.passes.once import can_keep_decoded, decode_once
 from pyburnonnx.passes.partition import partition
 from pyburnonnx.passes.repeats import fold_repeats
 from pyburnonnx.passes.rewriting import Findings, Rewriter, Rules
@@ -21,10 +22,11 @@ def optimise(body: Block, settings: Settings) -> Findings:
     def rewrite(rules: Rules) -> None:
         before = findings.made.total()
         Rewriter(body, rules, findings)
-        if findings.made.total() > before or rules is weights.BIASES:
+        if findings.made.total() > before:
             remove_aliases(body)
             remove_dead_code(body)
 
+    remove_aliases(body)
     remove_dead_code(body)
     with building(settings):
         rewrite(weights.BIASES)
@@ -44,10 +46,15 @@ def optimise(body: Block, settings: Settings) -> Findings:
 
 def structure(body: Block, settings: Settings) -> None:
     """Make a tree of modules. A chain of kernels must end with its module, so they are chosen last."""
+    keeps_decoded = settings.kernels and can_keep_decoded(body)
     if settings.partition:
         modules = Modules(body, settings)
         if settings.simplify:
             fold_repeats(body, modules)
         partition(body, modules)
+    if keeps_decoded:
+        for block in every_block(body):
+            decode_once(block)
     if settings.kernels:
-        use_kernels(body)
+        for block in every_block(body):
+            use_kernels(block)

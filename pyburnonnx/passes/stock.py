@@ -6,8 +6,11 @@ from pyburnonnx.algebra.movement import made_by
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import F32
 from pyburnonnx.ir.graph import Block, Node
+from pyburnonnx.ir.values import Tensor
 
 MANY_CHANNELS = 256
+FEW_ELEMENTS = 1024
+ACTIVATIONS = {"gelu": "gelu_erf({})", "sigmoid": "logistic({})", "silu": "swish({})"}
 
 
 def use_best_calls(body: Block) -> None:
@@ -15,10 +18,14 @@ def use_best_calls(body: Block) -> None:
         if node.op == "linear" and node.layer and _needs_a_matrix(node):
             node.template = node.template.replace("linear(", "linear_on_rows(")
             node.layer = replace(node.layer, call="project(&{layer}, {0})")
-        elif node.op == "gelu" and node.output.dtype is F32:
-            node.template = "gelu_erf({})"
+        elif node.op in ACTIVATIONS and node.output.dtype is F32 and not _is_small(node.output):
+            node.template = ACTIVATIONS[node.op]
         elif node.op == "conv" and node.layer and _has_large_patches(node):
             node.layer = replace(node.layer, call=f"convolve{node.output.rank - 2}d(&{{layer}}, {{0}})")
+
+
+def _is_small(x: Tensor) -> bool:
+    return isinstance(x.size, int) and x.size < FEW_ELEMENTS
 
 
 def _needs_a_matrix(linear: Node) -> bool:
@@ -30,5 +37,5 @@ def _needs_a_matrix(linear: Node) -> bool:
 
 def _has_large_patches(conv: Node) -> bool:
     x, weight, _, strides, _, dilations, groups = conv.args
-    plain = x.dtype is F32 and x.rank < 5 and groups == 1 and set(dilations) == {1}
+    plain = x.dtype is F32 and x.rank < 5 and groups == 1 and (x.rank == 3 or set(dilations) == {1})
     return bool(plain and weight.shape[1] >= MANY_CHANNELS and {*weight.shape[2:], *strides} != {1})

@@ -1,10 +1,3 @@
-/// GELU in its approximation by `tanh`, written with the faster `exp`.
-fn gelu_tanh<const D: usize>(x: Tensor<D>) -> Tensor<D> {
-    let x = x.clamp_min(-9.9); // below this the result is 0, and `exp` would overflow
-    let cubic = (x.clone().square() * -0.07135481627260025 - 1.5957691216057308) * x.clone();
-    x / (cubic.exp() + 1)
-}
-
 /// From `[batch, length, heads * size]` to `[batch, heads, length, size]`.
 fn split_heads<K: Basic>(x: Tensor<3, K>, heads: usize) -> Tensor<4, K> {
     let [batch, length, width] = x.dims();
@@ -69,11 +62,6 @@ fn rotary<const D: usize>(x: Tensor<D>, cos: Tensor<D>, sin: Tensor<D>) -> Tenso
     let half = x.dims()[D - 1] / 2;
     let turned = vec![-x.clone().slice_dim(D - 1, half..), x.clone().slice_dim(D - 1, ..half)];
     x * cos + Tensor::cat(turned, D - 1) * sin
-}
-
-/// `x` times a ramp from 0 at -3 to 1 at 3.
-fn hard_swish<const D: usize>(x: Tensor<D>) -> Tensor<D> {
-    hard_sigmoid(x.clone(), 1.0 / 6.0, 0.5) * x
 }
 
 /// Normalises each group of channels, then scales and shifts each channel.

@@ -11,57 +11,51 @@ fn linear_on_rows<const D: usize>(x: Tensor<D>, weight: Tensor<2>, bias: Option<
     linear(x.reshaped([rows, inputs]), weight, bias).reshaped(shape)
 }
 
-/// `layer.forward(x)` for many channels. On few pixels, one product with all patches is faster.
+/// `layer.forward(x)` for many channels. On few pixels, or with one tap, one product with all patches is faster.
 fn convolve2d(layer: &Conv2d, x: Tensor<4>) -> Tensor<4> {
-    let [batch, _, height, width] = x.dims();
-    let few = (1..=512 * layer.stride[0] * layer.stride[1]).contains(&(batch * height * width));
-    let pads = match layer.padding {
-        _ if !(few && on_flex(&x)) => return layer.forward(x),
-        PaddingConfig2d::Explicit(top, left, bottom, right) => [(top, bottom), (left, right)],
-        _ => [(0, 0); 2],
+    let ([batch, _, height, width], [tall, wide]) = (x.dims(), layer.kernel_size);
+    let most = if tall * wide == 1 { usize::MAX } else { 512 * layer.stride[0] * layer.stride[1] };
+    let x = match layer.padding {
+        _ if !((1..=most).contains(&(batch * height * width)) && on_flex(&x)) => return layer.forward(x),
+        PaddingConfig2d::Explicit(top, left, bottom, right) => {
+            x.pad([(top, bottom), (left, right)], PadMode::Constant(0.0))
+        }
+        _ => x,
     };
-    let x = x.pad(pads, PadMode::Constant(0.0));
-    patch_product(x, layer.weight.val(), layer.bias.as_ref().map(Param::val), layer.stride)
+    let patches = x.unfold::<5, _>(2, tall, layer.stride[0]).unfold::<6, _>(3, wide, layer.stride[1]);
+    let [_, _, height, width, ..] = patches.dims();
+    let y = patch_product(patches.permute([0, 1, 4, 5, 2, 3]), layer.weight.val(), &layer.bias);
+    y.reshape([batch as i32, -1, height as i32, width as i32])
 }
 
 /// `layer.forward(x)` for many channels. On few steps, one product with all patches is faster.
 fn convolve1d(layer: &Conv1d, x: Tensor<3>) -> Tensor<3> {
     let [batch, _, length] = x.dims();
-    let few = (1..=512 * layer.stride).contains(&(batch * length));
-    let pads = match layer.padding {
-        _ if !(few && on_flex(&x)) => return layer.forward(x),
-        PaddingConfig1d::Explicit(left, right) => [(left, right)],
-        _ => [(0, 0)],
+    let x = match layer.padding {
+        _ if !((1..=2048 * layer.stride).contains(&(batch * length)) && on_flex(&x)) => return layer.forward(x),
+        PaddingConfig1d::Explicit(left, right) => x.pad([(left, right)], PadMode::Constant(0.0)),
+        _ => x,
     };
-    let (x, weight) = (x.pad(pads, PadMode::Constant(0.0)).unsqueeze_dim(2), layer.weight.val().unsqueeze_dim(2));
-    patch_product(x, weight, layer.bias.as_ref().map(Param::val), [1, layer.stride]).squeeze_dim(2)
+    let spans = x.unfold::<4, _>(2, (layer.kernel_size - 1) * layer.dilation + 1, layer.stride);
+    let patches = spans.slice_dim(3, Slice::new(0, None, layer.dilation as isize));
+    patch_product(patches.swap_dims(2, 3), layer.weight.val(), &layer.bias)
 }
 
-fn patch_product(x: Tensor<4>, weight: Tensor<4>, bias: Option<Tensor<1>>, stride: [usize; 2]) -> Tensor<4> {
-    let [outputs, inputs, tall, wide] = weight.dims();
-    let patches = x.unfold::<5, _>(2, tall, stride[0]).unfold::<6, _>(3, wide, stride[1]);
-    let [batch, _, height, width, ..] = patches.dims();
-    let columns = patches.permute([0, 1, 4, 5, 2, 3]).reshape([batch, inputs * tall * wide, height * width]);
-    let y = weight.reshape([1, outputs, inputs * tall * wide]).matmul(columns).reshape([batch, outputs, height, width]);
-    bias.into_iter().fold(y, |y, bias| y + bias.reshape([1, outputs, 1, 1]))
+/// From `[batch, inputs, taps.., places..]` to `[batch, outputs, places]`.
+fn patch_product<const P: usize, const W: usize>(
+    patches: Tensor<P>,
+    weight: Tensor<W>,
+    bias: &Option<Param<Tensor<1>>>,
+) -> Tensor<3> {
+    let (batch, outputs) = (patches.dims()[0] as i32, weight.dims()[0] as i32);
+    let weight = weight.reshape([1, outputs, -1]);
+    let columns = patches.reshape([batch, weight.dims()[2] as i32, -1]);
+    bias.iter().fold(weight.matmul(columns), |y, bias| y + bias.val().reshape([1, outputs, 1]))
 }
 
 /// Whether `x` is on Burn's CPU backend, and not being trained. Only the name tells without a cargo feature.
 fn on_flex<const D: usize>(x: &Tensor<D>) -> bool {
-    let name = format!("{:?}", x.device());
-    name.contains("Flex") && !name.contains("Autodiff")
-}
-
-/// `gelu`. Flex's `erf` is so slow that a formula with an error of 1.5e-7 is several times as fast
-/// (Abramowitz and Stegun, 26.2.19).
-fn gelu_erf<const D: usize>(x: Tensor<D>) -> Tensor<D> {
-    if !on_flex(&x) {
-        return gelu(x);
-    }
-    let size = x.clone().abs().clamp_max(8);
-    let factors = [0.0000488906, 0.0000380036, 0.0032776263, 0.0211410061, 0.049867347];
-    let root = factors.iter().fold(size.clone() * 0.000005383, |sum, &factor| (sum + factor) * size.clone()) + 1;
-    relu(x) - size / root.square().square().square().square() * 0.5
+    !x.is_autodiff() && format!("{:?}", x.device()).contains("Flex")
 }
 
 /// Once glibc has freed one large block, it keeps such blocks instead of faulting in new pages.

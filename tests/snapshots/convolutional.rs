@@ -1,7 +1,9 @@
 // Generated from ONNX "model.onnx" by pyburnonnx
 
+extern crate alloc;
 extern crate std;
 use burn::prelude::*;
+use alloc::format;
 use burn::nn::{Linear, LinearConfig, PaddingConfig2d};
 use burn::nn::conv::{Conv2d, Conv2dConfig};
 use burn::tensor::{Bytes, DType};
@@ -98,7 +100,23 @@ impl Default for Model {
 
 /// `x` times a ramp from 0 at -3 to 1 at 3.
 fn hard_swish<const D: usize>(x: Tensor<D>) -> Tensor<D> {
-    hard_sigmoid(x.clone(), 1.0 / 6.0, 0.5) * x
+    map_values(x, |x| hard_sigmoid(x.clone(), 1.0 / 6.0, 0.5) * x, |x| x * (x * (1.0 / 6.0) + 0.5).clamp(0.0, 1.0))
+}
+
+/// `on_device(x)`. On flex, an optimised loop over the buffer gives the same several times as fast.
+fn map_values<const D: usize>(
+    x: Tensor<D>,
+    on_device: impl FnOnce(Tensor<D>) -> Tensor<D>,
+    on_host: impl Fn(f32) -> f32,
+) -> Tensor<D> {
+    if cfg!(debug_assertions) || x.dtype() != DType::F32 || x.dims().contains(&0) || !on_flex(&x) {
+        return on_device(x);
+    }
+    let (device, mut data) = (x.device(), x.into_data());
+    for value in data.as_mut_slice().expect("the values are f32") {
+        *value = on_host(*value);
+    }
+    Tensor::from_data(data, (&device, DType::F32))
 }
 
 trait Reshaped<K: Basic> {
@@ -113,4 +131,9 @@ impl<const D: usize, K: Basic> Reshaped<K> for Tensor<D, K> {
         }
         self.reshape(shape)
     }
+}
+
+/// Whether `x` is on Burn's CPU backend, and not being trained. Only the name tells without a cargo feature.
+fn on_flex<const D: usize>(x: &Tensor<D>) -> bool {
+    !x.is_autodiff() && format!("{:?}", x.device()).contains("Flex")
 }

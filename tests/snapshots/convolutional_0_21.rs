@@ -1,9 +1,11 @@
 // Generated from ONNX "model.onnx" by pyburnonnx
 
+extern crate alloc;
 use burn::prelude::*;
+use alloc::format;
 use burn::nn::{BatchNorm, BatchNormConfig, Linear, LinearConfig, PaddingConfig2d};
 use burn::nn::conv::{Conv2d, Conv2dConfig};
-use burn::tensor::BasicOps;
+use burn::tensor::{BasicOps, DType};
 use burn::tensor::activation::{hard_sigmoid, relu};
 use burn::tensor::module::max_pool2d;
 
@@ -58,7 +60,23 @@ impl<B: Backend> Model<B> {
 
 /// `x` times a ramp from 0 at -3 to 1 at 3.
 fn hard_swish<B: Backend, const D: usize>(x: Tensor<B, D>) -> Tensor<B, D> {
-    hard_sigmoid(x.clone(), 1.0 / 6.0, 0.5) * x
+    map_values(x, |x| hard_sigmoid(x.clone(), 1.0 / 6.0, 0.5) * x, |x| x * (x * (1.0 / 6.0) + 0.5).clamp(0.0, 1.0))
+}
+
+/// `on_device(x)`. On flex, an optimised loop over the buffer gives the same several times as fast.
+fn map_values<B: Backend, const D: usize>(
+    x: Tensor<B, D>,
+    on_device: impl FnOnce(Tensor<B, D>) -> Tensor<B, D>,
+    on_host: impl Fn(f32) -> f32,
+) -> Tensor<B, D> {
+    if cfg!(debug_assertions) || x.dtype() != DType::F32 || x.dims().contains(&0) || !on_flex(&x) {
+        return on_device(x);
+    }
+    let (device, mut data) = (x.device(), x.into_data());
+    for value in data.as_mut_slice().expect("the values are f32") {
+        *value = on_host(*value);
+    }
+    Tensor::from_data(data, (&device, DType::F32))
 }
 
 trait Reshaped<B: Backend, K: BasicOps<B>> {
@@ -73,4 +91,9 @@ impl<B: Backend, const D: usize, K: BasicOps<B>> Reshaped<B, K> for Tensor<B, D,
         }
         self.reshape(shape)
     }
+}
+
+/// Whether `x` is on Burn's CPU backend, and not being trained.
+fn on_flex<B: Backend, const D: usize>(x: &Tensor<B, D>) -> bool {
+    !B::ad_enabled(&x.device()) && format!("{:?}", x.device()).contains("Flex")
 }

@@ -8,7 +8,7 @@ use alloc::vec::Vec;
 use burn::module::Param;
 use burn::nn::{LayerNorm, LayerNormConfig, Linear, LinearConfig};
 use burn::tensor::{Bytes, DType};
-use burn::tensor::activation::{gelu, relu};
+use burn::tensor::activation::gelu;
 use burn::tensor::kind::Basic;
 use burn::tensor::module::{attention, linear};
 use burn::tensor::ops::AttentionModuleOptions;
@@ -117,6 +117,36 @@ impl Default for Model {
     }
 }
 
+/// `gelu`, by a formula with an error of 1.5e-7 (Abramowitz and Stegun, 26.2.19).
+fn gelu_erf<const D: usize>(x: Tensor<D>) -> Tensor<D> {
+    map_values(x, gelu, |x| {
+        let size = x.abs().clamp(0.0, 8.0);
+        let root = polynomial([5.383e-6, 4.88906e-5, 3.80036e-5, 0.0032776263, 0.021141006, 0.049867347, 1.0], size);
+        x.max(0.0) - 0.5 * size / (0..4).fold(root, |power, _| power * power)
+    })
+}
+
+/// `on_device(x)`. On flex, an optimised loop over the buffer gives the same several times as fast.
+fn map_values<const D: usize>(
+    x: Tensor<D>,
+    on_device: impl FnOnce(Tensor<D>) -> Tensor<D>,
+    on_host: impl Fn(f32) -> f32,
+) -> Tensor<D> {
+    if cfg!(debug_assertions) || x.dtype() != DType::F32 || x.dims().contains(&0) || !on_flex(&x) {
+        return on_device(x);
+    }
+    let (device, mut data) = (x.device(), x.into_data());
+    for value in data.as_mut_slice().expect("the values are f32") {
+        *value = on_host(*value);
+    }
+    Tensor::from_data(data, (&device, DType::F32))
+}
+
+#[inline]
+fn polynomial(factors: [f32; 7], x: f32) -> f32 {
+    factors[1..].iter().fold(factors[0], |sum, factor| sum * x + factor)
+}
+
 /// From `[batch, length, heads * size]` to `[batch, heads, length, size]`.
 fn split_heads<K: Basic>(x: Tensor<3, K>, heads: usize) -> Tensor<4, K> {
     let [batch, length, width] = x.dims();
@@ -192,18 +222,5 @@ fn linear_on_rows<const D: usize>(x: Tensor<D>, weight: Tensor<2>, bias: Option<
 
 /// Whether `x` is on Burn's CPU backend, and not being trained. Only the name tells without a cargo feature.
 fn on_flex<const D: usize>(x: &Tensor<D>) -> bool {
-    let name = format!("{:?}", x.device());
-    name.contains("Flex") && !name.contains("Autodiff")
-}
-
-/// `gelu`. Flex's `erf` is so slow that a formula with an error of 1.5e-7 is several times as fast
-/// (Abramowitz and Stegun, 26.2.19).
-fn gelu_erf<const D: usize>(x: Tensor<D>) -> Tensor<D> {
-    if !on_flex(&x) {
-        return gelu(x);
-    }
-    let size = x.clone().abs().clamp_max(8);
-    let factors = [0.0000488906, 0.0000380036, 0.0032776263, 0.0211410061, 0.049867347];
-    let root = factors.iter().fold(size.clone() * 0.000005383, |sum, &factor| (sum + factor) * size.clone()) + 1;
-    relu(x) - size / root.square().square().square().square() * 0.5
+    !x.is_autodiff() && format!("{:?}", x.device()).contains("Flex")
 }

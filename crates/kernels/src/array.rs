@@ -24,13 +24,17 @@ fn on_flex(x: DispatchTensor) -> Option<FlexTensor> {
     (x.layout().num_elements() > 0).then_some(x)
 }
 
+pub fn floats<const D: usize>(x: &Tensor<D>) -> Option<FlexTensor> {
+    on_flex(x.clone().into_dispatch())
+}
+
 pub fn integers<const D: usize>(x: &Tensor<D, Int>) -> Option<FlexTensor> {
     on_flex(x.clone().into_dispatch())
 }
 
 impl Array {
     pub fn of<const D: usize>(x: &Tensor<D>) -> Option<Self> {
-        on_flex(x.clone().into_dispatch()).filter(|x| x.dtype() == DType::F32).map(Self)
+        floats(x).filter(|x| x.dtype() == DType::F32).map(Self)
     }
 
     /// `None` only if there is a tensor and it is no array.

@@ -38,7 +38,8 @@ pub fn packed<T: Any + Send + Sync>(sources: &[&FlexTensor], options: &[usize], 
     value
 }
 
-/// Forgets the weights that no longer exist.
+/// Forgets the weights that no longer exist, and then what was made from the values so forgotten.
 pub fn release() {
-    entries().retain(|_, (buffers, _)| buffers.iter().all(|buffer| buffer.strong_count() > 0));
+    let is_stale = |buffers: &[Weak<Bytes>]| buffers.iter().any(|buffer| buffer.strong_count() == 0);
+    while entries().extract_if(|_, (buffers, _)| is_stale(buffers)).count() > 0 {}
 }

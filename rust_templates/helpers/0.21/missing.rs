@@ -67,6 +67,11 @@ fn float_remainder<B: Backend, const D: usize>(a: Tensor<B, D>, b: Tensor<B, D>)
     a.remainder(b).mask_where(is_smaller, unwrapped)
 }
 
+/// Whether `x` is on Burn's CPU backend, and not being trained.
+fn on_flex<B: Backend, const D: usize>(x: &Tensor<B, D>) -> bool {
+    !B::ad_enabled(&x.device()) && format!("{:?}", x.device()).contains("Flex")
+}
+
 fn layer_norm<B: Backend, const D: usize>(
     x: Tensor<B, D>,
     gamma: Tensor<B, 1>,

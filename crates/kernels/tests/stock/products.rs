@@ -1,3 +1,5 @@
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use burn::nn::LinearConfig;
 use burn::prelude::*;
 use burn::tensor::{DType, activation, module};
@@ -27,6 +29,32 @@ fn changed_weights_are_packed_again() {
         assert_close(layer.lazy(x.clone()).eval(), layer.forward(x.clone()));
         layer.weight = layer.weight.map(|weight| (kernels::lazy(weight) + 1.0).eval());
     }
+}
+
+#[test]
+fn weights_are_decoded_once_until_they_change() {
+    static CALLS: AtomicUsize = AtomicUsize::new(0);
+    let decode = |weights: (Tensor<1, Int>, Tensor<1>)| {
+        kernels::once(weights, |(levels, scale)| {
+            CALLS.fetch_add(1, Ordering::Relaxed);
+            levels.float() * scale
+        })
+    };
+    let (levels, mut scale) = (Tensor::arange(0..5, &Device::default()), Tensor::ones([5], &Device::default()));
+    for changes in 1..4 {
+        for _ in 0..3 {
+            // Work in place on the result must not reach the copy that is kept.
+            let doubled = (kernels::lazy(decode((levels.clone(), scale.clone()))) * 2.0).eval() + 1.0;
+            assert_close(doubled, levels.clone().float() * scale.clone() * 2.0 + 1.0);
+        }
+        assert_eq!(CALLS.load(Ordering::Relaxed), changes);
+        scale = scale * 3.0;
+    }
+    let other = kernels::once((levels.clone(), scale.clone()), |(levels, scale)| levels.float() + scale);
+    assert_close(
+        decode((levels.clone(), scale.clone())) - other,
+        (levels.clone().float() - 1) * scale - levels.float(),
+    );
 }
 
 #[test]
