@@ -33,7 +33,7 @@ def _windows(
     """The window as declared, and with the further padding that rounding its count up needs."""
     window = Window.of(kernel_shape, strides, dilations, pads).over(x, auto_pad)
     if not ceil_mode or auto_pad.startswith("SAME"):
-        return window, window
+        return window, _with_overhang(window, x)
     wider = []
     for size, (before, after), extent, stride in zip(x.shape[2:], window.pads, window.extents, window.strides):
         # A window that would start in the padding at the end is left out.
@@ -41,6 +41,15 @@ def _windows(
         steps = sizes.minimum(steps, sizes.floor_div(size + before - 1, stride))
         wider.append((before, after if stride == 1 else sizes.maximum(steps * stride + extent - size - before, 0)))
     return window, replace(window, pads=tuple(wider))
+
+
+def _with_overhang(window: Window, x: Value) -> Window:
+    """ONNX rounds the count of steps towards zero, so an axis that is short by less than a stride has one window."""
+    pads = []
+    for size, (before, after), extent, stride in zip(x.shape[2:], window.pads, window.extents, window.strides):
+        lack = extent - size - before - after
+        pads.append((before, after + lack if isinstance(lack, int) and 0 < lack < stride else after))
+    return replace(window, pads=tuple(pads))
 
 
 def _pool(kind: str, x: Value, window: Window, fill: Any) -> Value:
