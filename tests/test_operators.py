@@ -113,6 +113,20 @@ ROWS = [
 
 test_equals_onnxruntime = agreement_test(variants_of(ROWS))
 
+FRACTIONS = {"x": np.float32([0.49999997, 0.5, 1.4, 2.5, 6.7, -0.5, -1.4, -2.5, -7.7])}
+NARROWING = parse("(float[n] x) => (int32[n] y) { narrow = Cast<to=22>(x) y = Cast<to=6>(narrow) }")
+test_a_cast_to_four_bits_rounds = agreement_test([Case("int4", NARROWING, FRACTIONS)])
+
+OVERHANGING = [
+    row("MaxPool", IMAGE, kernel_shape=[8, 2], strides=[2, 2], outputs=2),
+    row("AveragePool", IMAGE, kernel_shape=[9, 2], strides=[3, 2]),
+    row("AveragePool", IMAGE, kernel_shape=[2, 11], strides=[1, 2], pads=[0, 1, 0, 0], count_include_pad=1),
+    row("LpPool", IMAGE, kernel_shape=[8, 10], strides=[2, 2]),
+]
+test_an_axis_a_little_shorter_than_the_pool_has_one_window = agreement_test(
+    entry.case(f"{entry.op}{k}") for k, entry in enumerate(OVERHANGING)
+)
+
 
 def test_the_phase_at_the_highest_frequency_of_a_constant_signal_is_a_number():
     text = "(float[1, 20, 1] x) => (float[1, 11, 1] y) { f = DFT<onesided=1>(x) a, b = Split<axis=2, num_outputs=2>(f)"

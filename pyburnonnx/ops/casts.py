@@ -23,9 +23,10 @@ def convert(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> 
     if dtype.is_int:
         low, high = dtype.limits
         if x.dtype.is_float:
-            # ONNX leaves a float out of range undefined; its reference gives 0.
+            # onnxruntime rounds halves away from zero. ONNX leaves a float out of range undefined; its cases expect 0.
             x = cast(x, x.dtype.held_as)
-            return cast(cast(where((x > low - 1) & (x < high + 1), x, 0), I32), dtype)
+            x = where((x > low - 0.5) & (x < high + 0.5), x, 0)
+            return cast(cast(x * 2, I32) - cast(x, I32), dtype)
         return cast(each.remainder(cast(x, I32) - low, high - low + 1) + low, dtype)
     x = x if x.dtype is F64 else cast(x, F32)
     if dtype is DType.F8E8M0:
