@@ -15,6 +15,7 @@ from pyburnonnx.ir.graph import Block, Node, Submodule, Variable
 from pyburnonnx.ir.scalars import Native, Scalar, Size
 from pyburnonnx.ir.values import Stored, Tensor
 from pyburnonnx.passes.modules import Modules, adopting, call, operands
+from pyburnonnx.passes.stock import has_a_better_call
 
 SHORTEST_BLOCK = 4  # nodes
 LEAST_SAVED = 6  # nodes
@@ -89,7 +90,8 @@ def _kind(node: Node) -> Hashable:
     if node.blocks or node.op in ("push", "call", "each"):
         return node
     layer = node.layer and (node.layer.config, repr(node.layer.settings))
-    return node.template, layer, _abstract(node.args), _abstract(node.outputs)
+    # The choice of call counts with kernels too, so that the modules, and the weights' keys, are the same without them.
+    return node.template, has_a_better_call(node), layer, _abstract(node.args), _abstract(node.outputs)
 
 
 def _stretches(flags: Any, offset: int = 0) -> Iterator[tuple[int, int]]:

@@ -14,14 +14,20 @@ ACTIVATIONS = {"gelu": "gelu_erf({})", "sigmoid": "logistic({})", "silu": "swish
 
 
 def use_best_calls(body: Block) -> None:
-    for node in body.walk():
-        if node.op == "linear" and node.layer and _needs_a_matrix(node):
+    for node in filter(has_a_better_call, body.walk()):
+        if node.layer is None:
+            node.template = ACTIVATIONS[node.op]
+        elif node.op == "linear":
             node.template = node.template.replace("linear(", "linear_on_rows(")
             node.layer = replace(node.layer, call="project(&{layer}, {0})")
-        elif node.op in ACTIVATIONS and node.output.dtype is F32 and not _is_small(node.output):
-            node.template = ACTIVATIONS[node.op]
-        elif node.op == "conv" and node.layer and _has_large_patches(node):
+        else:
             node.layer = replace(node.layer, call=f"convolve{node.output.rank - 2}d(&{{layer}}, {{0}})")
+
+
+def has_a_better_call(node: Node) -> bool:
+    if node.layer is None:
+        return node.op in ACTIVATIONS and node.output.dtype is F32 and not _is_small(node.output)
+    return (node.op == "linear" and _needs_a_matrix(node)) or (node.op == "conv" and _has_large_patches(node))
 
 
 def _is_small(x: Tensor) -> bool:
@@ -36,6 +42,6 @@ def _needs_a_matrix(linear: Node) -> bool:
 
 
 def _has_large_patches(conv: Node) -> bool:
-    x, weight, _, strides, _, dilations, groups = conv.args
+    x, weight, _, strides, *_, dilations, groups = conv.args
     plain = x.dtype is F32 and x.rank < 5 and groups == 1 and (x.rank == 3 or set(dilations) == {1})
     return bool(plain and weight.shape[1] >= MANY_CHANNELS and {*weight.shape[2:], *strides} != {1})
