@@ -42,6 +42,6 @@ def _needs_a_matrix(linear: Node) -> bool:
 
 
 def _has_large_patches(conv: Node) -> bool:
-    x, weight, _, strides, *_, dilations, groups = conv.args
+    x, weight, _, strides, *_, dilations, groups = conv.args  # the dialect of 0.21 splits the pads in two
     plain = x.dtype is F32 and x.rank < 5 and groups == 1 and (x.rank == 3 or set(dilations) == {1})
     return bool(plain and weight.shape[1] >= MANY_CHANNELS and {*weight.shape[2:], *strides} != {1})
