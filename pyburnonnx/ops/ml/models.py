@@ -12,7 +12,7 @@ from pyburnonnx.algebra.pointwise import absolute, cast, clip, exp, log, powf, s
 from pyburnonnx.algebra.reduction import arg_extreme, greatest, total
 from pyburnonnx.ir.dtypes import F32, I64
 from pyburnonnx.ir.values import Constant, Value
-from pyburnonnx.ops.ml_features import Floats, Ints, Strings, no_strings
+from pyburnonnx.ops.ml.features import Floats, Ints, Strings, no_strings
 from pyburnonnx.ops.registry import ML, one_of, operator
 
 

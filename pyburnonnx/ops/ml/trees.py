@@ -15,8 +15,8 @@ from pyburnonnx.errors import Refusal, quoted
 from pyburnonnx.ir.dtypes import BOOL, F32, F64, I64, Array
 from pyburnonnx.ir.values import Value
 from pyburnonnx.ops.indexing import take_along
-from pyburnonnx.ops.ml_features import Floats, Ints, Strings, no_strings
-from pyburnonnx.ops.ml_models import TRANSFORMS, best_label, for_two_classes, transformed
+from pyburnonnx.ops.ml.features import Floats, Ints, Strings, no_strings
+from pyburnonnx.ops.ml.models import TRANSFORMS, best_label, for_two_classes, transformed
 from pyburnonnx.ops.registry import ML, one_of, operator
 
 TESTS = {
