@@ -6,14 +6,14 @@ use rten_simd::SimdOp;
 use crate::array::{Array, broadcast_shape};
 use crate::memory::Buffer;
 use crate::product::{Packed, Product, Rows};
-use crate::rows::Softmax;
+use crate::rows::{HIDDEN, Softmax};
 use crate::threads::{self, Shared};
 
 const QUERIES: usize = 48; // at a time
 
 /// Scaled dot-product attention over `[batch, heads, length, size]`.
 pub fn attend(query: Tensor<4>, key: Tensor<4>, value: Tensor<4>, bias: Option<Tensor<4>>, scale: f64) -> Tensor<4> {
-    either([query, key, value], bias, scale, false)
+    either([query, key, value], bias, Scoring { scale, masks: false, zeroes_nan: false })
 }
 
 /// [`attend`], with zeros for a query from which the bias hides every key.
@@ -24,13 +24,45 @@ pub fn attend_or_zero(
     bias: Option<Tensor<4>>,
     scale: f64,
 ) -> Tensor<4> {
-    either([query, key, value], bias, scale, true)
+    either([query, key, value], bias, Scoring { scale, masks: false, zeroes_nan: true })
 }
 
-fn either(operands: [Tensor<4>; 3], bias: Option<Tensor<4>>, scale: f64, guarded: bool) -> Tensor<4> {
+/// [`attend`], where a bias of -1e30 or less replaces the score, so that a hidden key may hold any number, or NaN.
+pub fn attend_masked(
+    query: Tensor<4>,
+    key: Tensor<4>,
+    value: Tensor<4>,
+    bias: Option<Tensor<4>>,
+    scale: f64,
+) -> Tensor<4> {
+    either([query, key, value], bias, Scoring { scale, masks: true, zeroes_nan: false })
+}
+
+/// [`attend_masked`], with zeros for a query from which the bias hides every key.
+pub fn attend_masked_or_zero(
+    query: Tensor<4>,
+    key: Tensor<4>,
+    value: Tensor<4>,
+    bias: Option<Tensor<4>>,
+    scale: f64,
+) -> Tensor<4> {
+    either([query, key, value], bias, Scoring { scale, masks: true, zeroes_nan: true })
+}
+
+/// How scores become weights.
+#[derive(Clone, Copy)]
+struct Scoring {
+    scale: f64,
+    /// A bias of [`HIDDEN`] or less replaces the score.
+    masks: bool,
+    /// Weights that are NaN become 0.
+    zeroes_nan: bool,
+}
+
+fn either(operands: [Tensor<4>; 3], bias: Option<Tensor<4>>, scoring: Scoring) -> Tensor<4> {
     if let ([Some(query), Some(key), Some(value)], Some(bias)) =
         (operands.each_ref().map(Array::of), Array::of_optional(&bias))
-        && let Some(result) = fast([query, key, value], bias, scale as f32, guarded)
+        && let Some(result) = fast([query, key, value], bias, scoring)
     {
         return result.into_tensor();
     }
@@ -40,18 +72,22 @@ fn either(operands: [Tensor<4>; 3], bias: Option<Tensor<4>>, scale: f64, guarded
         let shape = [empty.dims()[0], query.dims()[1], query.dims()[2], value.dims()[3]];
         return Tensor::zeros(shape, (&value.device(), value.dtype()));
     }
-    let mut scores = query.matmul(key.transpose()) * scale;
+    let mut scores = query.matmul(key.transpose()) * scoring.scale;
     if let Some(bias) = bias {
-        scores = scores + bias;
+        scores = scores + bias.clone();
+        if scoring.masks {
+            let bias = bias.expand(scores.dims());
+            scores = scores.mask_where(bias.clone().lower_equal_elem(HIDDEN), bias);
+        }
     }
     let mut weights = activation::softmax(scores, 3);
-    if guarded {
+    if scoring.zeroes_nan {
         weights = weights.clone().mask_fill(weights.is_nan(), 0);
     }
     weights.matmul(value)
 }
 
-fn fast([query, key, value]: [Array; 3], bias: Option<Array>, scale: f32, guarded: bool) -> Option<Array> {
+fn fast([query, key, value]: [Array; 3], bias: Option<Array>, scoring: Scoring) -> Option<Array> {
     let (length, depth, keys, width) = (query.shape()[2], query.width(), key.shape()[2], value.width());
     let front = broadcast_shape(&broadcast_shape(&query.shape()[..2], key.shape())?, value.shape())?;
     let (batch, heads) = (front[0], front[1]);
@@ -85,8 +121,8 @@ fn fast([query, key, value]: [Array; 3], bias: Option<Array>, scale: f32, guarde
                 for (number, row) in (head * length + first..).zip(scores.chunks_mut(stride).take(count)) {
                     let (row, bias) =
                         (&mut row[..keys], bias.as_ref().map(|x| &x.storage()[x.position(3, number)..][..keys]));
-                    Softmax { row, scale, bias }.dispatch();
-                    if guarded && row[0].is_nan() {
+                    Softmax { row, scale: scoring.scale as f32, bias, masks: scoring.masks }.dispatch();
+                    if scoring.zeroes_nan && row[0].is_nan() {
                         row.fill(0.0);
                     }
                 }

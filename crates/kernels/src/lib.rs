@@ -29,7 +29,7 @@ mod tile;
 mod transposed;
 mod windows;
 
-pub use attention::{attend, attend_or_zero};
+pub use attention::{attend, attend_masked, attend_masked_or_zero, attend_or_zero};
 pub use conv::*;
 pub use four_bits::packed_linear;
 pub use layers::{LazyLayer, Normalize};

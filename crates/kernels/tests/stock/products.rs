@@ -85,6 +85,29 @@ fn attention() {
     });
 }
 
+#[test]
+fn a_hidden_key_has_no_effect_whatever_it_holds() {
+    for_each_case(|random| {
+        let [batch, heads, length, keys, depth, width] = random.sizes([2, 3, 60, 40, 20, 20]);
+        let query = random.tensor([batch, heads, length, depth]);
+        let (key, value) = (random.tensor([batch, heads, keys, depth]), random.tensor([batch, heads, keys, width]));
+        let (bias, low) =
+            (random.tensor([batch, 1, 1, keys]), [-1e30, f32::MIN, f32::NEG_INFINITY][random.0.usize(..3)]);
+        let bias = bias.clone().mask_fill(bias.lower_elem(0), low);
+        let hidden = bias.clone().lower_elem(0).transpose().expand(key.dims());
+        let spoilt = key.clone().mask_fill(hidden, [f32::NAN, f32::INFINITY, 1e37][random.0.usize(..3)]);
+        let weights = activation::softmax(query.clone().matmul(key.transpose()) * 0.25 + bias.clone(), 3);
+        let zeroed = weights.clone().mask_fill(weights.clone().is_nan(), 0);
+        for dtype in [DType::F32, DType::F64] {
+            let [q, k, v, b] = [&query, &spoilt, &value, &bias].map(|x| x.clone().cast(dtype));
+            let actual = kernels::attend_masked(q.clone(), k.clone(), v.clone(), Some(b.clone()), 0.25);
+            assert_close(actual.cast(DType::F32), weights.clone().matmul(value.clone()));
+            let actual = kernels::attend_masked_or_zero(q, k, v, Some(b), 0.25);
+            assert_close(actual.cast(DType::F32), zeroed.clone().matmul(value.clone()));
+        }
+    });
+}
+
 fn integers<const D: usize>(random: &mut Random, shape: [usize; D], span: [i32; 2], dtype: DType) -> Tensor<D, Int> {
     let values: Vec<_> = (0..shape.iter().product()).map(|_| random.0.i32(span[0]..=span[1])).collect();
     Tensor::from_data(TensorData::new(values, shape), (&Device::default(), dtype))
