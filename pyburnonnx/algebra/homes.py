@@ -84,7 +84,7 @@ def elements(x: Value) -> Array:
 
 
 def _vector(x: Value) -> Value:
-    return x if x.rank == 1 else call("{}.reshape([-1])", x, shape=[x.size])
+    return x if x.rank == 1 else call("{}.reshape({})", x, [x.size], shape=[x.size])
 
 
 def ints(x: Value) -> list[Dim]:
@@ -96,7 +96,7 @@ def item(x: Value) -> Any:
     """The only element."""
     if isinstance(x.size, int) and x.size != 1:
         raise Refusal(f"a parameter has {x.size} values where one is needed, so the model is invalid")
-    return elements(x if x.size == 1 else call("{}.reshape([1])", x, shape=())).item()
+    return elements(x if x.size == 1 else call("{}.reshape({})", x, [1], shape=())).item()
 
 
 def scalar_argument(x: Value) -> Any:

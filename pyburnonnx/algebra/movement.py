@@ -205,7 +205,8 @@ def concat(parts: Sequence[Value], axis: int) -> Value:
     parts = [part for part in parts if part.shape[axis] != 0] or parts[:1]
     shape = list(parts[0].shape)
     for part in parts[1:]:
-        shape = [a + b if k == axis else sizes.agree(a, b) for k, (a, b) in enumerate(zip(shape, part.shape))]
+        shape = [a if k == axis else sizes.agree(a, b) for k, (a, b) in enumerate(zip(shape, part.shape))]
+    shape[axis] = sizes.total(part.shape[axis] for part in parts)
     if len(parts) == 1:
         return parts[0]
     moved = _rearranged(("concat", axis), lambda *arrays: np.concatenate(arrays, axis), *parts, shape=shape)

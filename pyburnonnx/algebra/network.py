@@ -16,6 +16,7 @@ from pyburnonnx.ir.graph import Layer
 from pyburnonnx.ir.values import Constant, Stored, Tensor, Value
 
 LARGE_MATRIX, HUGE_MATRIX = 2**18, 2**26  # elements
+HIDING_BIAS = -1e30  # an ordinary score added to this leaves it unchanged in f32
 
 
 def is_weight(x: Value | None) -> bool:
@@ -100,12 +101,23 @@ def gelu(x: Value, approximate: bool = False) -> Value:
     return call("gelu_tanh({})" if approximate else "gelu({})", x)
 
 
-def attention(query: Value, key: Value, value: Value, bias: Value | None, scale: float, guarded: bool = False) -> Value:
-    """Scaled dot products over `[batch, heads, length, size]`. If `guarded`, a query that sees no key gives 0."""
+def attention(
+    query: Value,
+    key: Value,
+    value: Value,
+    bias: Value | None,
+    scale: float,
+    guarded: bool = False,
+    selects: bool = False,
+) -> Value:
+    """Scaled dot products over `[batch, heads, length, size]`.
+
+    If `guarded`, a query that sees no key gives 0. If `selects`, a bias of `HIDING_BIAS` or less replaces its score.
+    """
     shape = (*sizes.broadcast_shapes(*(x.shape[:2] for x in (query, key, value))), query.shape[2], value.shape[3])
     bias = None if bias is None else with_rank(device(bias), 4)
-    template = f"{'attend_or_zero' if guarded else 'attend'}({{}}, {{}}, {{}}, {{:some}}, {{}})"
-    return call(template, query, key, value, bias, np.float32(scale), shape=shape)
+    template = f"attend{'_masked' * selects}{'_or_zero' * guarded}({{}}, {{}}, {{}}, {{:some}}, {{}})"
+    return call(template, query, key, value, bias, np.float32(scale), op="attend", shape=shape)
 
 
 def rms_norm(x: Value, gamma: Value, epsilon: float) -> Value:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pyburnonnx.errors import Refusal
@@ -23,6 +23,7 @@ from pyburnonnx.ir.scalars import (
 )
 
 Condition = bool | Scalar
+LONGEST_SUM = 256  # terms
 
 
 def nonnegative(*dims: Dim) -> bool:
@@ -57,6 +58,12 @@ def named(dim: Dim) -> Dim:
     """`dim` as a single variable."""
     rust, args = _alike(dim)
     return _integer("size", "{}", *args, rust=rust, within=bounds(dim)) if isinstance(dim, Size) else dim
+
+
+def total(dims: Iterable[Dim]) -> Dim:
+    """The sum. A long one gets a name, so that each step of a chain of sums costs the same."""
+    result = polynomial(term for dim in dims for term in terms(dim))
+    return named(result) if len(terms(result)) > LONGEST_SUM else result
 
 
 def as_size(dim: Dim) -> Dim:
@@ -221,9 +228,11 @@ def _unite(a: Scalar, b: Scalar) -> Size:
     A name alone proves nothing: some exporters give one name to axes of different lengths.
     """
     first, second = sorted((a.same_as, b.same_as), key=lambda scalar: scalar.serial)
-    for axis in builder().known.get("axes", (a, b)):
-        if axis.same_as is second:
+    if first is not second:
+        followers = builder().known.maps[-1].setdefault("followers", {})
+        for axis in (second, *followers.pop(second, ())):
             axis.same_as = first
+            followers.setdefault(first, []).append(axis)
     return Size.of(first)
 
 

@@ -24,7 +24,7 @@ def remove_aliases(body: Block) -> None:
                 same[node.output] = node.args[0]
             elif (
                 node.template
-                and node.op != "random"
+                and node.op not in ("random", "custom")
                 and len(node.outputs) == 1
                 and isinstance(x := node.output, Tensor)
             ):

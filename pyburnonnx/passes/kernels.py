@@ -28,7 +28,7 @@ LAYERS = {
     *("conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d"),
     *("max_pool1d", "max_pool2d", "avg_pool1d", "avg_pool2d"),
 }
-FUNCTIONS = {"attend", "attend_or_zero", "layer_norm", "rms_norm", "softmax"}
+FUNCTIONS = {"attend", "attend_or_zero", "attend_masked", "attend_masked_or_zero", "layer_norm", "rms_norm", "softmax"}
 
 
 def use_kernels(block: Block) -> None:

@@ -17,7 +17,7 @@ from pyburnonnx.passes.rewriting import Rewriter, Rules, applied, both_orders, i
 
 RULES: Rules = {}
 HEADS: Rules = {}  # once attention has been found
-ABSORBS_SCORES = -1e30  # a score added to this leaves it unchanged in f32
+LARGEST_SCALE = 1e12  # of the queries, the keys and the scores; their product must be an f32
 
 
 def _operand(x: Any, op: str) -> Any:
@@ -168,25 +168,33 @@ def _swaps_halves(joined: Node | None, x: Value) -> bool:
 
 def _unscaled(graph: Rewriter, x: Any) -> tuple[Any, float]:
     """`x` as a tensor times a number."""
-    node = graph.sole(x, "mul", "div")
-    if node is None or not isinstance(node.args[1], np.floating) or not 0 < abs(node.args[1]) < math.inf:
-        return x, 1.0
-    inner, scale = _unscaled(graph, node.args[0])
-    return inner, scale * float(node.args[1]) ** (1 if node.op == "mul" else -1)
+    scale = 1.0
+    while (node := graph.sole(x, "mul", "div")) and isinstance(number := node.args[1], np.floating) and number != 0:
+        factor = float(number) ** (1 if node.op == "mul" else -1)
+        if not 1 / LARGEST_SCALE < abs(scale * factor) < LARGEST_SCALE:
+            break
+        x, scale = node.args[0], scale * factor
+    return x, scale
 
 
-def _masked_scores(graph: Rewriter, x: Any, depth: int = 3) -> tuple[Node, float, list[Value]] | None:
-    """The product of queries and keys behind `x`, its scale, and what was added to it."""
+def _masked_scores(graph: Rewriter, x: Any, depth: int = 3) -> tuple[Node, float, list[Value], bool] | None:
+    """The product of queries and keys behind `x`, its scale, its biases, and whether one of them replaces scores."""
     x, scale = _unscaled(graph, x)
     if product := graph.sole(x, "matmul"):
-        return product, scale, []
+        return product, scale, [], False
     node = graph.sole(x, "add", "mask_fill") if depth and scale == 1 else None
-    if node and node.op == "mask_fill" and isinstance(node.args[2], np.floating) and node.args[2] <= ABSORBS_SCORES:
+    if (
+        node
+        and node.op == "mask_fill"
+        and isinstance(node.args[2], np.floating)
+        and node.args[2] <= network.HIDING_BIAS
+    ):
         found = _masked_scores(graph, node.args[0], depth - 1)
-        return found and (*found[:2], [*found[2], where(node.args[1], as_value(float(node.args[2]), x.dtype), 0)])
+        bias = where(node.args[1], as_value(float(node.args[2]), x.dtype), 0)
+        return found and (*found[:2], [*found[2], bias], True)
     for scores, bias in both_orders(node) if node and node.op == "add" else []:
         if isinstance(bias, Tensor) and (found := _masked_scores(graph, scores, depth - 1)):
-            return *found[:2], [*found[2], bias]
+            return *found[:2], [*found[2], bias], found[3]
     return None
 
 
@@ -202,7 +210,7 @@ def attention(graph: Rewriter, node: Node) -> Value | None:
         return None
     if (found := _masked_scores(graph, softmax.args[0])) is None:
         return None
-    product, scale, biases = found
+    product, scale, biases, selects = found
     (query, query_scale), (key, key_scale) = (_unscaled(graph, x) for x in product.args)
     if product.output.shape[2] == 1 != weights.shape[2] or product.output.shape[:2].count(1) > weights.shape[:2].count(
         1
@@ -211,7 +219,7 @@ def attention(graph: Rewriter, node: Node) -> Value | None:
     bias = sum(biases[1:], biases[0]) if biases else None
     if isinstance(bias, Tensor):
         bias.hint = bias.hint or "mask"
-    return network.attention(query, swap_axes(key), value, bias, scale * query_scale * key_scale, guarded)
+    return network.attention(query, swap_axes(key), value, bias, scale * query_scale * key_scale, guarded, selects)
 
 
 @rule(HEADS, "permute")

@@ -4,7 +4,7 @@ from pyburnonnx.ir.builder import building
 from pyburnonnx.ir.graph import Block, every_block
 from pyburnonnx.passes import patterns, weights
 from pyburnonnx.passes.aliases import remove_aliases
-from pyburnonnx.passes.dead_code import remove_dead_code
+from pyburnonnx.passes.dead_code import remove_dead_code, uses_and_sizes
 from pyburnonnx.passes.kernels import use_kernels
 from pyburnonnx.passes.modules import Modules
 from pyburnonnx.passes.once import can_keep_decoded, decode_once
@@ -24,10 +24,10 @@ def optimise(body: Block, settings: Settings) -> Findings:
         Rewriter(body, rules, findings)
         if findings.made.total() > before:
             remove_aliases(body)
-            remove_dead_code(body)
+            remove_dead_code(body, uses_and_sizes)
 
     remove_aliases(body)
-    remove_dead_code(body)
+    remove_dead_code(body, uses_and_sizes)
     with building(settings):
         rewrite(weights.BIASES)
         if settings.simplify:
@@ -37,8 +37,10 @@ def optimise(body: Block, settings: Settings) -> Findings:
             rewrite(patterns.HEADS)
             rewrite(weights.tie_weights(body))
             rewrite(weights.RULES)
-            schedule(body)
-            findings.missed = list(patterns.near_misses(body))
+    remove_dead_code(body)
+    if settings.simplify:
+        schedule(body)
+        findings.missed = list(patterns.near_misses(body))
     if not settings.kernels:
         use_best_calls(body)
     return findings

@@ -75,7 +75,6 @@ def check_settings(graph: Graph, settings: Settings) -> None:
 class Signature:
     def __init__(self, graph: Graph) -> None:
         self._tensors: list[tuple[Tensor, Port]] = []
-        self._axes: list[Scalar] = builder().known.setdefault("axes", [])
         self._measured = 0  # how many nodes the inputs took
         self._shapes = {op.inputs[0] for op in graph.operations if op.op == "ConstantOfShape" and op.inputs}
         for op in graph.operations:
@@ -111,7 +110,6 @@ class Signature:
         axes = [None if isinstance(dim, int) else _axis(dim, k, tensor.rank) for k, dim in enumerate(port.shape)]
         tensor.shape = tuple(Size.of(axis) if axis else int(dim) for axis, dim in zip(axes, port.shape))
         builder().append(Node("dims", "{:ref}.dims()", (tensor,), [*axes], unpack="array"))
-        self._axes += filter(None, axes)
         self._tensors.append((tensor, port))
 
     def result(self, name: str, x: Any) -> Port:

@@ -44,6 +44,31 @@ fn attend_or_zero(
     attention(whole(query), whole(key), whole(value), None, bias, options)
 }
 
+/// `attend`, where a bias of -1e30 or less replaces the score, whatever the key holds.
+fn attend_masked(query: Tensor<4>, key: Tensor<4>, value: Tensor<4>, bias: Option<Tensor<4>>, scale: f64) -> Tensor<4> {
+    broadcast_matmul(masked_weights(query, key, bias, scale), value)
+}
+
+/// `attend_masked`, with zeros for a query from which the bias hides every key.
+fn attend_masked_or_zero(
+    query: Tensor<4>,
+    key: Tensor<4>,
+    value: Tensor<4>,
+    bias: Option<Tensor<4>>,
+    scale: f64,
+) -> Tensor<4> {
+    let weights = masked_weights(query, key, bias, scale);
+    broadcast_matmul(weights.clone().mask_fill(weights.is_nan(), 0), value)
+}
+
+fn masked_weights(query: Tensor<4>, key: Tensor<4>, bias: Option<Tensor<4>>, scale: f64) -> Tensor<4> {
+    let hide = |scores: Tensor<4>, bias: Tensor<4>| {
+        let sums = scores + bias.clone();
+        sums.mask_where(bias.clone().lower_equal_elem(-1e30), bias)
+    };
+    softmax(bias.into_iter().fold(broadcast_matmul(query * scale, key.transpose()), hide), 3)
+}
+
 /// Gives the last axis a mean of 0 and a variance of 1.
 fn standardize<const D: usize>(x: Tensor<D>, epsilon: f64) -> Tensor<D> {
     let centred = x.clone() - x.mean_dim(D - 1);

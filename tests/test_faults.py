@@ -1,0 +1,80 @@
+"""Whole graphs on which a pass once crashed or gave a wrong result."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import pyburnonnx
+from pyburnonnx import CustomOp
+from tests.support.batch import agreement_test
+from tests.support.models import Case, normal, parse
+
+
+def strided_length(name, middle):
+    """The length after the convolution is in no node's operands until a rule needs it."""
+    body = f"c = Conv<strides=[2], pads=[2, 2]>(x, k) t = Transpose<perm=[0, 2, 1]>(c) s = Squeeze(t, zero) {middle}"
+    weights = {"k": normal(4, 3, 3), "w": normal(4, 6), "zero": np.int64([0]), "one": np.int64([1])}
+    return Case(name, parse(f"(float[1, 3, n] x) => (float[] y) {{ {body} }}", **weights), {"x": normal(1, 3, 9)})
+
+
+def attention(name, steps, key=None, **weights):
+    ports = "(float[1, 2, 3, 4] q, float[1, 2, 5, 4] k, float[1, 2, 5, 4] v, bool[1, 1, 3, 5] hidden) => (float[] y)"
+    body = f"t = Transpose<perm=[0, 1, 3, 2]>(k) s0 = MatMul(q, t) {steps} w = Softmax(scores) y = MatMul(w, v)"
+    hidden = np.arange(5).reshape(1, 1, 1, 5) > np.arange(1, 4).reshape(3, 1)
+    inputs = {"q": normal(1, 2, 3, 4), "k": normal(1, 2, 5, 4), "v": normal(1, 2, 5, 4), "hidden": hidden}
+    if key is not None:
+        inputs["k"][:, :, 4] = key
+    return Case(name, parse(f"{ports} {{ {body} }}", **{k: np.float32(x) for k, x in weights.items()}), inputs)
+
+
+def scaled(count):
+    return " ".join(f"s{k + 1} = Mul(s{k}, factor)" for k in range(count)) + f" scores = Identity(s{count})"
+
+
+def suppression():
+    ports = "(float[1, 6, 4] boxes, float[1, 1, 6] scores, float[t] overlap) => (int64[] y)"
+    corners = abs(normal(1, 6, 2))
+    inputs = {
+        "boxes": np.concatenate([corners, corners + 1], 2),
+        "scores": normal(1, 1, 6),
+        "overlap": np.float32([0.3]),
+    }
+    model = parse(f"{ports} {{ y = NonMaxSuppression(boxes, scores, most, overlap) }}", most=np.int64([4]))
+    return Case("threshold_of_named_size", model, inputs)
+
+
+def joined(count):
+    ports = f"({', '.join(f'float[n{k}] x{k}' for k in range(count))}) => (float[] y)"
+    body = " ".join(f"s{k} = Concat<axis=0>(s{k - 1}, x{k})" for k in range(1, count))
+    model = parse(f"{ports} {{ s0 = Neg(x0) {body} n = Shape(s{count - 1}) y = Expand(one, n) }}", one=np.float32(1))
+    return Case(f"joined_{count}", model, {f"x{k}": normal(k % 3) for k in range(count)})
+
+
+SELECTED = "scores = Where(hidden, lowest, s0)"
+ADDED = "bias = Where(hidden, lowest, zero) scores = Add(s0, bias)"
+CASES = [
+    strided_length("length_for_a_reshape", "m = MatMul(s, w) y = Unsqueeze(m, one)"),
+    strided_length("length_for_two_reshapes", "u = Unsqueeze(s, one) m = MatMul(u, w) y = Squeeze(m, one)"),
+    attention("long_chain_of_scales", scaled(1500), factor=0.9995),
+    attention("scales_whose_product_overflows", "q1 = Mul(s0, a) q2 = Mul(q1, b) scores = Mul(q2, b)", a=1e-37, b=1e19),
+    *(
+        attention(f"hidden_key_is_{key}_under_{lowest}", SELECTED, key, lowest=lowest)
+        for key in (np.nan, np.inf, 1e37)
+        for lowest in (-np.inf, -1e30)
+    ),
+    attention("an_added_mask_hides_no_nan", ADDED, np.nan, lowest=-np.inf, zero=0),
+    suppression(),
+    joined(300),
+]
+test_agrees_with_onnxruntime = agreement_test(
+    replace(case, name=f"{case.name}-{kernels}", settings={"kernels": kernels})
+    for case in CASES
+    for kernels in (False, True)
+)
+
+
+@pytest.mark.parametrize("op", ["RandomNormalLike", "Tanh"])
+def test_equal_calls_of_a_custom_operator_stay_apart(op):
+    model = parse(f"(float[n] x) => (float[n] y) {{ a = {op}(x) b = {op}(x) y = Sub(a, b) }}")
+    assert pyburnonnx.inspect(model, custom_ops=[CustomOp(op, "own::noise")]).rust.count("own::noise(") == 2
