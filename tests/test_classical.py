@@ -9,7 +9,8 @@ from sklearn.datasets import load_iris
 from sklearn.impute import SimpleImputer
 
 from tests.support.batch import agreement_test, variants_of
-from tests.support.models import Case, normal, row
+from tests.support.classical import ml
+from tests.support.models import Case, normal
 
 FEATURES, SPECIES = load_iris(return_X_y=True)
 FEATURES = FEATURES.astype(np.float32)
@@ -37,10 +38,6 @@ def trained(estimator, task):
     with warnings.catch_warnings(action="ignore"):
         model = to_onnx(estimator.fit(FEATURES, TARGETS[task]), FEATURES[:1], target_opset={"": 18, "ai.onnx.ml": 3})
     return Case(f"{str(estimator)[:24]}-{task}", model, {"X": FEATURES[::5] + normal(30, 4) / 4})
-
-
-def ml(op, *inputs, **attributes):
-    return row(f"ai.onnx.ml.{op}", *inputs, **attributes)
 
 
 ROWS = [

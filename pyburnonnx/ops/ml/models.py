@@ -1,99 +1,77 @@
 """The linear models and support vector machines of `ai.onnx.ml`."""
 
 import itertools
-import math
 
 import numpy as np
 
 from pyburnonnx.algebra.homes import call, constant
-from pyburnonnx.algebra.movement import concat, flatten, take, unsqueeze, with_rank
-from pyburnonnx.algebra.network import linear, matmul, softmax
-from pyburnonnx.algebra.pointwise import absolute, cast, clip, exp, log, powf, sigmoid, sign, sqrt, square, tanh, where
-from pyburnonnx.algebra.reduction import arg_extreme, greatest, total
-from pyburnonnx.ir.dtypes import F32, I64
+from pyburnonnx.algebra.movement import concat, unsqueeze
+from pyburnonnx.algebra.network import linear, matmul
+from pyburnonnx.algebra.pointwise import cast, clip, exp, is_nan, powf, sigmoid, square, tanh, where
+from pyburnonnx.algebra.reduction import greatest, total
+from pyburnonnx.ir.dtypes import F32, Array
 from pyburnonnx.ir.values import Constant, Value
-from pyburnonnx.ops.ml.features import Floats, Ints, Strings, no_strings
+from pyburnonnx.ops.ml.checks import Floats, Ints, Strings, as_rows, check_at_least, check_length, class_labels, invalid
+from pyburnonnx.ops.ml.scores import best_label, for_two_classes, transformed
 from pyburnonnx.ops.registry import ML, one_of, operator
 
 
-def _softmax_of_nonzero(scores: Value) -> Value:
-    powers = where(absolute(scores) > 1e-7, exp(scores - greatest(scores, [1])), 0)
-    return powers / total(powers, [1])
+def _matrix(name: str, values: Floats, rows: int, x: Value) -> Array:
+    """An attribute as `rows` rows, each with a number for each feature of `x`."""
+    features = as_rows(x).shape[1]
+    if isinstance(features, int):
+        check_length(name, values, rows * features)
+    if not values or len(values) % rows:
+        raise invalid(f"{name} does not make {rows} rows of equal length")
+    return np.asarray(values, np.float32).reshape(rows, -1)
 
 
-def _probit(p: Value) -> Value:
-    """With Winitzki's approximation of the inverse of erf, as onnxruntime has it."""
-    x, a = p * 2 - 1, 0.147
-    logarithm = log((1 - x) * (1 + x))
-    middle = logarithm * 0.5 + 2 / (math.pi * a)
-    return sign(x) * sqrt(sqrt(square(middle) - logarithm / a) - middle) * math.sqrt(2)
-
-
-TRANSFORMS = {
-    "NONE": lambda x: x,
-    "SOFTMAX": lambda x: softmax(x, 1),
-    "LOGISTIC": sigmoid,
-    "SOFTMAX_ZERO": _softmax_of_nonzero,
-    "PROBIT": _probit,
-}
-
-
-def transformed(scores: Value, transform: str) -> Value:
-    return one_of("post_transform", transform, TRANSFORMS)(scores)  # type: ignore[no-any-return]
-
-
-def best_label(scores: Value, labels: Ints) -> Value:
-    return take(constant(labels, I64), 0, flatten(arg_extreme("argmax", scores, 1)))
-
-
-def for_two_classes(score: Value, transform: str, is_probability: bool) -> Value:
-    """A score for each class, from that of the second."""
-    if is_probability:
-        return concat([1 - score, score], 1)
-    return transformed(concat([-score, score], 1), "LOGISTIC" if transform == "LOGISTIC" else "NONE")
-
-
-def _affine(x: Value, coefficients: Floats, intercepts: Floats, outputs: int) -> Value:
-    weight = Constant(np.asarray(coefficients, np.float32).reshape(outputs, -1).T, learned=True)
-    bias = Constant(np.broadcast_to(np.float32(intercepts), outputs), learned=True) if intercepts else None  # type: ignore[arg-type]
-    return linear(with_rank(cast(x, F32), 2), weight, bias)
+def _affine(x: Value, rows: Array, intercepts: Floats = None) -> Value:
+    weight = Constant(rows.T, learned=True)
+    bias = Constant(np.asarray(intercepts, np.float32), learned=True) if intercepts else None
+    return linear(as_rows(cast(x, F32)), weight, bias)
 
 
 @operator("LinearRegressor", domain=ML)
 def linear_regressor(
-    x: Value, *, coefficients: Floats, intercepts: Floats = None, post_transform: str = "NONE", targets: int = 1
+    x: Value, *, coefficients: list[float], intercepts: Floats = None, post_transform: str = "NONE", targets: int = 1
 ) -> Value:
-    return transformed(_affine(x, coefficients, intercepts, targets), post_transform)
+    check_at_least("targets", targets, 1)
+    check_length("intercepts", intercepts, 0, targets)
+    return transformed(_affine(x, _matrix("coefficients", coefficients, targets, x), intercepts), post_transform)
 
 
 @operator("LinearClassifier", domain=ML)
 def linear_classifier(
     x: Value,
     *,
-    coefficients: Floats,
+    coefficients: list[float],
     classlabels_ints: Ints = None,
     classlabels_strings: Strings = None,
     intercepts: Floats = None,
-    multi_class: int = 0,
+    multi_class: int = 0,  # records how the model was trained; `post_transform` has what follows from that
     post_transform: str = "NONE",
 ) -> list[Value]:
-    # `multi_class` records how the model was trained; `post_transform` has what follows from that.
-    no_strings(classlabels_strings)
-    scores = _affine(x, coefficients, intercepts, len(intercepts or classlabels_ints or []))
-    if scores.shape[1] == 1 and len(classlabels_ints or []) == 2:
-        return [
-            best_label(concat([-scores, scores], 1), classlabels_ints),
-            for_two_classes(scores, post_transform, True),
-        ]
-    return [best_label(scores, classlabels_ints), transformed(scores, post_transform)]
+    labels = class_labels(classlabels_ints, classlabels_strings)
+    if len(labels) == 2 and len(intercepts or []) == 1:
+        score = _affine(x, _matrix("coefficients", coefficients, 1, x), intercepts)
+        label = best_label(concat([-score, score], 1), labels)
+        return [label, for_two_classes(score, post_transform, is_probability=True)]
+    check_length("intercepts", intercepts, 0, len(labels))
+    scores = _affine(x, _matrix("coefficients", coefficients, len(labels), x), intercepts)
+    return [best_label(scores, labels), transformed(scores, post_transform)]
 
 
-def _kernel(x: Value, vectors: Floats, count: int, kind: str, parameters: Floats) -> Value:
+def _kernel(x: Value, support_vectors: Floats, count: int, kind: str, parameters: Floats) -> Value:
+    """`[rows, count]`: how near each row is to each support vector."""
+    one_of("kernel_type", kind, ["LINEAR", "POLY", "RBF", "SIGMOID"])
+    check_length("kernel_params", parameters, 0, 3)
     gamma, offset, degree = parameters or (0, 0, 0)
-    if one_of("kernel_type", kind, ["LINEAR", "POLY", "RBF", "SIGMOID"]) == "RBF":
-        differences = unsqueeze(with_rank(cast(x, F32), 2), 1) - constant(np.reshape(vectors, (count, -1)), F32)  # type: ignore[arg-type]
+    vectors = _matrix("support_vectors", support_vectors, count, x)
+    if kind == "RBF":
+        differences = unsqueeze(as_rows(cast(x, F32)), 1) - constant(vectors, F32)
         return exp(total(square(differences), [2], keep=False) * -gamma)
-    products = _affine(x, vectors, None, count)
+    products = _affine(x, vectors)
     if kind == "LINEAR":
         return products
     return powf(products * gamma + offset, degree) if kind == "POLY" else tanh(products * gamma + offset)
@@ -103,8 +81,8 @@ def _kernel(x: Value, vectors: Floats, count: int, kind: str, parameters: Floats
 def svm_regressor(
     x: Value,
     *,
-    coefficients: Floats,
-    rho: Floats,
+    coefficients: list[float],
+    rho: list[float],
     kernel_params: Floats = None,
     kernel_type: str = "LINEAR",
     n_supports: int = 0,
@@ -112,8 +90,10 @@ def svm_regressor(
     post_transform: str = "NONE",
     support_vectors: Floats = None,
 ) -> Value:
+    check_at_least("n_supports", n_supports, 0)
+    check_length("rho", rho, 1)
     features = _kernel(x, support_vectors, n_supports, kernel_type, kernel_params) if n_supports else x
-    y = _affine(features, coefficients, rho, 1)
+    y = _affine(features, _matrix("coefficients", coefficients, 1, features), rho)
     return transformed(cast(y > 0, F32) * 2 - 1 if one_class else y, post_transform)
 
 
@@ -121,7 +101,7 @@ def svm_regressor(
 def svm_classifier(
     x: Value,
     *,
-    coefficients: Floats,
+    coefficients: list[float],
     rho: list[float],
     classlabels_ints: Ints = None,
     classlabels_strings: Strings = None,
@@ -133,26 +113,47 @@ def svm_classifier(
     support_vectors: Floats = None,
     vectors_per_class: Ints = None,
 ) -> list[Value]:
-    no_strings(classlabels_strings)
-    classes = len(classlabels_ints or [])
-    if not (vectors_per_class and sum(vectors_per_class)):
-        scores = _affine(x, coefficients, rho[:1], classes)
-        return [best_label(scores, classlabels_ints), transformed(scores, post_transform)]
+    labels = class_labels(classlabels_ints, classlabels_strings)
+    classes = len(labels)
+    check_length("prob_b", prob_b, len(prob_a or []))
+    if not vectors_per_class or not any(vectors_per_class):
+        label, scores = _without_vectors(x, coefficients, rho, labels, has_probabilities=bool(prob_a))
+        return [label, transformed(scores, post_transform)]
+
     # Each pair of classes has a machine, made of the support vectors of those two.
-    owner, duals = np.repeat(range(classes), vectors_per_class), np.array(coefficients).reshape(classes - 1, -1)
     pairs = list(itertools.combinations(range(classes), 2))
+    check_at_least("the number of classes", classes, 2)
+    check_length("vectors_per_class", vectors_per_class, classes)
+    check_at_least("a count in vectors_per_class", min(vectors_per_class), 0)
+    check_length("coefficients", coefficients, (classes - 1) * sum(vectors_per_class))
+    check_length("rho", rho, len(pairs))
+    check_length("prob_a", prob_a, 0, len(pairs))
+    owner = np.repeat(range(classes), vectors_per_class)
+    duals = np.array(coefficients, np.float32).reshape(classes - 1, -1)
     machines = np.array([duals[j - 1] * (owner == i) + duals[i] * (owner == j) for i, j in pairs])
-    kernel = _kernel(x, support_vectors, len(owner), kernel_type, kernel_params)
-    margins = _affine(kernel, machines.ravel().tolist(), rho, len(pairs))
+    margins = _affine(_kernel(x, support_vectors, len(owner), kernel_type, kernel_params), machines, rho)
+
     first, second = (np.eye(classes)[list(side)] for side in zip(*pairs))
     votes = matmul(cast(margins > 0, F32), constant(first - second, F32), as_layer=False) + constant(second.sum(0), F32)
-    label = best_label(votes, classlabels_ints)
+    label = best_label(votes, labels)
     if prob_a:
         pairwise = clip(sigmoid(-(margins * constant(prob_a, F32) + constant(prob_b, F32))), 1e-7, 1 - 1e-7)
+        pairwise = where(is_nan(pairwise), 0.5, pairwise)  # to onnxruntime, a NaN makes all classes equally likely
         return [label, transformed(call("couple_pairs({}, {})", pairwise, classes, shape=votes.shape), post_transform)]
-    return [
-        label,
-        for_two_classes(margins, post_transform, post_transform != "NONE")
-        if classes == 2
-        else transformed(margins, post_transform),
-    ]
+    if classes == 2:
+        return [label, for_two_classes(margins, post_transform, is_probability=post_transform != "NONE")]
+    return [label, transformed(margins, post_transform)]
+
+
+def _without_vectors(
+    x: Value, coefficients: list[float], rho: list[float], labels: list[int], has_probabilities: bool
+) -> tuple[Value, Value]:
+    """The label and the scores of a machine with a row of coefficients for each class, by onnxruntime's rules."""
+    check_at_least("the length of rho", len(rho), 1)
+    scores = _affine(x, _matrix("coefficients", coefficients, len(labels), x), rho[:1] * len(labels))
+    label = best_label(scores, labels)
+    if len(labels) == 2 and not has_probabilities:
+        # A high score of either class chooses the second.
+        highest = greatest(scores, [1], keep=False)
+        label = where(highest >= 0.5 if min(coefficients) >= 0 else highest > 0, labels[1], label)
+    return label, scores

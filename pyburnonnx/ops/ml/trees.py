@@ -1,130 +1,83 @@
-"""Ensembles of decision trees. All rows go down all trees together, one level at a time."""
+"""The three operators for ensembles of trees. Each reads its attributes into a `Forest`."""
 
-from dataclasses import dataclass, field
-from itertools import takewhile
-from typing import Any
+import math
+from dataclasses import replace
+from typing import NotRequired, TypedDict, Unpack
 
-import numpy as np
-
-from pyburnonnx.algebra.control import loop
 from pyburnonnx.algebra.homes import constant
-from pyburnonnx.algebra.movement import expand, take, with_rank
-from pyburnonnx.algebra.pointwise import cast, equal, is_inf, is_nan, where
-from pyburnonnx.algebra.reduction import greatest, least, mean, total
+from pyburnonnx.algebra.movement import narrow
+from pyburnonnx.algebra.pointwise import cast, where
+from pyburnonnx.algebra.reduction import total
 from pyburnonnx.errors import Refusal, quoted
-from pyburnonnx.ir.dtypes import BOOL, F32, F64, I64, Array
+from pyburnonnx.ir.dtypes import F32, Array
 from pyburnonnx.ir.values import Value
-from pyburnonnx.ops.indexing import take_along
-from pyburnonnx.ops.ml.features import Floats, Ints, Strings, no_strings
-from pyburnonnx.ops.ml.models import TRANSFORMS, best_label, for_two_classes, transformed
-from pyburnonnx.ops.registry import ML, one_of, operator
+from pyburnonnx.ops.ml.checks import Floats, Ints, Strings, check_ids, check_length, class_labels, invalid
+from pyburnonnx.ops.ml.forest import AGGREGATES, TESTS, Forest, Fork, Vote
+from pyburnonnx.ops.ml.scores import TRANSFORMS, best_label, for_two_classes, transformed
+from pyburnonnx.ops.registry import ML, operator
 
-TESTS = {
-    "BRANCH_LEQ": lambda x, split: x <= split,
-    "BRANCH_LT": lambda x, split: x < split,
-    "BRANCH_GTE": lambda x, split: x >= split,
-    "BRANCH_GT": lambda x, split: x > split,
-    "BRANCH_EQ": equal,
-    "BRANCH_NEQ": lambda x, split: ~equal(x, split),
-}
-AGGREGATES = {"AVERAGE": mean, "SUM": total, "MIN": least, "MAX": greatest}
+BRANCH_MEMBER = len(TESTS)
 
 
-@dataclass(frozen=True)
-class Fork:
-    """A node of a tree. A leaf leads to itself."""
+class Nodes(TypedDict):
+    """The attributes that the two older operators share, each with an item for each node."""
 
-    test: str
-    feature: int
-    split: float
-    if_true: int
-    if_false: int
-    missing_is_true: int = 0
-
-
-@dataclass
-class Forest:
-    forks: list[Fork]
-    roots: list[int]
-    votes: list[tuple[int, int, float]] = field(default_factory=list)  # leaf, target, weight
-
-    @property
-    def depth(self) -> int:
-        level = set(self.roots)
-        for depth in range(len(self.forks) + 1):
-            forks = [self.forks[k] for k in level if self.forks[k].test != "LEAF"]
-            if not (level := {child for fork in forks for child in (fork.if_true, fork.if_false)}):
-                return depth
-        raise Refusal("a tree has a cycle, so the model is invalid")
-
-    def leaves(self, x: Value) -> Value:
-        """`[rows, trees]`"""
-        features = constant([0 if fork.test == "LEAF" else fork.feature for fork in self.forks], I64)
-        splits = constant([fork.split for fork in self.forks], x.dtype)
-        children = constant([child for fork in self.forks for child in (fork.if_false, fork.if_true)], I64)
-        missing = constant([fork.missing_is_true for fork in self.forks], BOOL)
-        tests = sorted({fork.test for fork in self.forks} - {"LEAF"})
-
-        def descend(_: object, state: list[Value]) -> tuple[list[Value], list[Value]]:
-            (nodes,) = state
-            value = take_along(x, 1, take(features, 0, nodes))
-            passes = is_nan(value) & take(missing, 0, nodes) if missing.array.any() else constant(False, BOOL)
-            for test in tests:
-                result = one_of("a node's mode", test, TESTS)(value, take(splits, 0, nodes))
-                applies = constant([fork.test == test for fork in self.forks], BOOL)
-                passes |= result & take(applies, 0, nodes) if tests[1:] else result
-            return [take(children, 0, nodes * 2 + cast(passes, I64))], []
-
-        roots = expand(constant(self.roots, I64), (x.shape[0], len(self.roots)))
-        return loop(self.depth, [roots], descend)[0][0] if tests else roots
-
-    def scores(self, x: Value, targets: int, aggregate: str) -> Value:
-        x = with_rank(x if x.dtype is F64 else cast(x, F32), 2)
-        weights, voted = np.zeros((len(self.forks), targets)), np.zeros((len(self.forks), targets), bool)
-        for leaf, target, weight in self.votes:
-            weights[leaf, target] += weight
-            voted[leaf, target] = True
-        extreme = {"MIN": np.inf, "MAX": -np.inf}.get(aggregate)
-        table = constant(weights if extreme is None else np.where(voted, weights, extreme), x.dtype)
-        scores = one_of("aggregate_function", aggregate, AGGREGATES)(take(table, 0, self.leaves(x)), [1], keep=False)
-        return scores if extreme is None else where(is_inf(scores), 0, scores)
+    nodes_treeids: list[int]
+    nodes_nodeids: list[int]
+    nodes_featureids: list[int]
+    nodes_modes: list[str]
+    nodes_truenodeids: list[int]
+    nodes_falsenodeids: list[int]
+    nodes_values: NotRequired[list[float]]
+    nodes_values_as_tensor: NotRequired[Array]
+    nodes_missing_value_tracks_true: NotRequired[list[int]]
+    nodes_hitrates: NotRequired[list[float]]  # a hint for speed
+    nodes_hitrates_as_tensor: NotRequired[Array]
 
 
 def _either(listed: Floats, tensor: Array | None) -> list[float]:
-    return listed or [] if tensor is None else tensor.ravel().tolist()
+    """An attribute that has a second spelling as a tensor."""
+    if tensor is None or not tensor.size:
+        return listed or []
+    if listed:
+        raise invalid("an attribute is given both as a list and as a tensor")
+    return list(tensor.ravel().tolist())
 
 
-def _forest(
-    prefix: str,
-    *,
-    nodes_treeids: list[int],
-    nodes_nodeids: list[int],
-    nodes_featureids: list[int],
-    nodes_modes: list[str],
-    nodes_truenodeids: list[int],
-    nodes_falsenodeids: list[int],
-    nodes_values: Floats = None,
-    nodes_values_as_tensor: Array | None = None,
-    nodes_missing_value_tracks_true: Ints = None,
-    nodes_hitrates: Floats = None,  # a hint for speed
-    nodes_hitrates_as_tensor: Array | None = None,
-    **votes: Any,
-) -> Forest:
-    """The forest of the two older operators, whose votes' attributes start with `prefix`."""
-    place = {key: k for k, key in enumerate(zip(nodes_treeids, nodes_nodeids, strict=True))}
-    splits, missing = _either(nodes_values, nodes_values_as_tensor), nodes_missing_value_tracks_true or [0] * len(place)
+def _forest(nodes: Nodes, trees: list[int], leaves: list[int], targets: list[int], weights: list[float]) -> Forest:
+    """The forest of the two older operators. The four lists have an item for each vote."""
+    for name in sorted(nodes.keys() - Nodes.__annotations__.keys()):
+        raise Refusal(f"attribute {quoted(name)} is not known; remove it, or supply a custom operator")
+    for name in sorted(Nodes.__required_keys__ - nodes.keys()):
+        raise invalid(f"attribute {quoted(name)} is missing")
+    count = len(nodes["nodes_treeids"])
+    splits = _either(nodes.get("nodes_values"), nodes.get("nodes_values_as_tensor"))
+    missing = nodes.get("nodes_missing_value_tracks_true") or [0] * count
+    check_length("nodes_values", splits, count)
+    check_length("nodes_missing_value_tracks_true", missing, count)
+    check_length("nodes_nodeids", nodes["nodes_nodeids"], count)
+    check_length("nodes_featureids", nodes["nodes_featureids"], count)
+    check_length("nodes_modes", nodes["nodes_modes"], count)
+    check_length("nodes_truenodeids", nodes["nodes_truenodeids"], count)
+    check_length("nodes_falsenodeids", nodes["nodes_falsenodeids"], count)
+    if not len(trees) == len(leaves) == len(targets) == len(weights):
+        raise invalid("the lists that describe the leaves' votes differ in length")
+    places = {key: k for k, key in enumerate(zip(nodes["nodes_treeids"], nodes["nodes_nodeids"]))}
+    if len(places) < count:
+        raise invalid("two nodes of a tree have the same id")
+
+    def place(tree: int, node: int) -> int:
+        if (tree, node) not in places:
+            raise invalid(f"tree {tree} has no node {node}")
+        return places[tree, node]
+
     forks, roots = [], dict[int, int]()
-    for k, (tree, test) in enumerate(zip(nodes_treeids, nodes_modes, strict=True)):
+    for k, (tree, test) in enumerate(zip(nodes["nodes_treeids"], nodes["nodes_modes"])):
         roots.setdefault(tree, k)
-        children = (k, k) if test == "LEAF" else (place[tree, nodes_truenodeids[k]], place[tree, nodes_falsenodeids[k]])
-        forks.append(Fork(test, nodes_featureids[k], splits[k], *children, missing[k]))
-    trees, nodes, targets = (votes.pop(f"{prefix}_{name}") for name in ("treeids", "nodeids", "ids"))
-    weights = _either(votes.pop(f"{prefix}_weights", None), votes.pop(f"{prefix}_weights_as_tensor", None))
-    for name in votes:
-        raise Refusal(f"attribute {quoted(name)} is not known")
-    return Forest(
-        forks, list(roots.values()), list(zip(map(place.__getitem__, zip(trees, nodes)), targets, weights, strict=True))
-    )
+        if_true = k if test == "LEAF" else place(tree, nodes["nodes_truenodeids"][k])
+        if_false = k if test == "LEAF" else place(tree, nodes["nodes_falsenodeids"][k])
+        forks.append(Fork(test, nodes["nodes_featureids"][k], splits[k], if_true, if_false, missing[k]))
+    return Forest(forks, list(roots.values()), list(map(Vote, map(place, trees, leaves), targets, weights)))
 
 
 @operator("TreeEnsembleRegressor", domain=ML)
@@ -132,14 +85,22 @@ def tree_regressor(
     x: Value,
     *,
     n_targets: int,
+    target_ids: list[int],
+    target_nodeids: list[int],
+    target_treeids: list[int],
     aggregate_function: str = "SUM",
     base_values: Floats = None,
     base_values_as_tensor: Array | None = None,
     post_transform: str = "NONE",
-    **trees: Any,
+    target_weights: Floats = None,
+    target_weights_as_tensor: Array | None = None,
+    **nodes: Unpack[Nodes],
 ) -> Value:
-    scores = _forest("target", **trees).scores(x, n_targets, aggregate_function)
-    scores += constant(_either(base_values, base_values_as_tensor) or 0, scores.dtype)
+    weights, base = _either(target_weights, target_weights_as_tensor), _either(base_values, base_values_as_tensor)
+    forest = _forest(nodes, target_treeids, target_nodeids, target_ids, weights)
+    scores = forest.scores(x, n_targets, aggregate_function)
+    check_length("base_values", base, 0, n_targets)
+    scores += constant(base or 0, scores.dtype)
     return transformed(cast(scores, F32), post_transform)
 
 
@@ -147,30 +108,56 @@ def tree_regressor(
 def tree_classifier(
     x: Value,
     *,
+    class_ids: list[int],
+    class_nodeids: list[int],
+    class_treeids: list[int],
     base_values: Floats = None,
     base_values_as_tensor: Array | None = None,
+    class_weights: Floats = None,
+    class_weights_as_tensor: Array | None = None,
     classlabels_int64s: Ints = None,
     classlabels_strings: Strings = None,
     post_transform: str = "NONE",
-    **trees: Any,
+    **nodes: Unpack[Nodes],
 ) -> list[Value]:
-    no_strings(classlabels_strings)
-    forest, base, classes = (
-        _forest("class", **trees),
-        _either(base_values, base_values_as_tensor),
-        len(classlabels_int64s or []),
-    )
-    scores = cast(forest.scores(x, classes, "SUM"), F32)
-    if classes != 2 or len({target for _, target, _ in forest.votes}) > 1:
-        scores += constant(base or 0, F32)
-        return [best_label(scores, classlabels_int64s), transformed(scores, post_transform)]
-    # With two classes, the leaves may score only the second: as a probability if none is negative.
-    score, is_probability = (
-        total(scores, [1]) + (base[-1] if base else 0),
-        all(weight >= 0 for *_, weight in forest.votes),
-    )
-    label = best_label(for_two_classes(score, "NONE", is_probability), classlabels_int64s)
-    return [label, for_two_classes(score, post_transform, is_probability)]
+    labels = class_labels(classlabels_int64s, classlabels_strings)
+    weights, base = _either(class_weights, class_weights_as_tensor), _either(base_values, base_values_as_tensor)
+    forest, classes = _forest(nodes, class_treeids, class_nodeids, class_ids, weights), len(labels)
+    check_ids("class_ids", class_ids, classes)
+    if classes == 2 and len(set(class_ids)) == 1:
+        return _classify_by_one_score(x, forest, labels, base, post_transform)
+    check_length("base_values", base, 0, classes)
+    if classes > 2 and not base and _may_favour_unvoted(forest, classes):
+        # Only a class that got a vote can win, so further columns count the votes.
+        counts = [Vote(vote.leaf, classes + vote.target, 1) for vote in forest.votes]
+        columns = cast(replace(forest, votes=forest.votes + counts).scores(x, 2 * classes, "SUM"), F32)
+        scores, is_voted = narrow(columns, 1, 0, classes), narrow(columns, 1, classes, classes) > 0
+        return [best_label(where(is_voted, scores, -math.inf), labels), transformed(scores, post_transform)]
+    scores = cast(forest.scores(x, classes, "SUM"), F32) + constant(base or 0, F32)
+    return [best_label(scores, labels), transformed(scores, post_transform)]
+
+
+def _may_favour_unvoted(forest: Forest, classes: int) -> bool:
+    """Whether the 0 of a class that got no vote can be a row's highest score."""
+    has_negative = any(vote.weight < 0 for vote in forest.votes)
+    leaves_with_only_zeros = {vote.leaf for vote in forest.votes} - {vote.leaf for vote in forest.votes if vote.weight}
+    return (has_negative or bool(leaves_with_only_zeros)) and len(forest.always_voted()) < classes
+
+
+def _classify_by_one_score(
+    x: Value, forest: Forest, labels: list[int], base: list[float], transform: str
+) -> list[Value]:
+    """Two classes, of which the leaves name only one. Whichever that is, their votes are for the second."""
+    names_second = forest.votes[0].target == 1
+    if len(base) > (0 if names_second else 1):
+        raise Refusal("its leaves vote for one of two classes, and it has a base value for the other; give both votes")
+    scores = cast(forest.scores(x, 2, "SUM"), F32)
+    score = total(scores, [1]) + (base[0] if base else 0)
+    is_probability = all(vote.weight >= 0 for vote in forest.votes)
+    label = best_label(for_two_classes(score, "NONE", is_probability), labels)
+    if names_second:  # onnxruntime then leaves the first score at 0
+        return [label, transformed(scores, transform)]
+    return [label, for_two_classes(score, transform, is_probability)]
 
 
 @operator("TreeEnsemble", domain=ML)
@@ -194,25 +181,56 @@ def tree_ensemble(
     nodes_missing_value_tracks_true: Ints = None,
     post_transform: int = 0,
 ) -> Value:
-    count, members = len(nodes_modes), iter(_either(None, membership_values))
-    leaves = [Fork("LEAF", 0, 0, k, k) for k in range(count, count + len(leaf_weights))]
-    forks, chained = [], list[Fork]()
-    for k, mode in enumerate(nodes_modes):
-        if_true, if_false = (
-            nodes_truenodeids[k] + count * nodes_trueleafs[k],
-            nodes_falsenodeids[k] + count * nodes_falseleafs[k],
-        )
-        missing = nodes_missing_value_tracks_true[k] if nodes_missing_value_tracks_true else 0
-        test, (split, *others) = (
-            "BRANCH_EQ",
-            list(takewhile(lambda v: v == v, members)) or [np.nan] if mode == len(TESTS) else [nodes_splits[k]],
-        )
-        for other in others:  # membership is a chain of tests for equality
-            chained.append(Fork(test, nodes_featureids[k], other, if_true, if_false))
-            if_false = count + len(leaves) + len(chained) - 1
-        forks.append(Fork([*TESTS, test][mode], nodes_featureids[k], split, if_true, if_false, missing))
-    votes = list(zip(range(count, count + len(leaves)), leaf_targetids, leaf_weights.tolist(), strict=True))
-    scores = Forest([*forks, *leaves, *chained], tree_roots, votes).scores(
-        x, n_targets, list(AGGREGATES)[aggregate_function]
-    )
+    modes, splits, weights = nodes_modes.ravel().tolist(), nodes_splits.ravel().tolist(), leaf_weights.ravel().tolist()
+    count = len(modes)
+    missing = nodes_missing_value_tracks_true or [0] * count
+    check_length("nodes_splits", splits, count)
+    check_length("nodes_featureids", nodes_featureids, count)
+    check_length("nodes_missing_value_tracks_true", missing, count)
+    check_length("leaf_targetids", leaf_targetids, len(weights))
+    check_ids("nodes_modes", modes, BRANCH_MEMBER + 1)
+    check_ids("tree_roots", tree_roots, count)
+    check_ids("aggregate_function", [aggregate_function], len(AGGREGATES))
+    check_ids("post_transform", [post_transform], len(TRANSFORMS))
+    if_true = _children("true", nodes_truenodeids, nodes_trueleafs, count, len(weights))
+    if_false = _children("false", nodes_falsenodeids, nodes_falseleafs, count, len(weights))
+    sets = _sets(_either(None, membership_values))
+    if len(sets) < modes.count(BRANCH_MEMBER):
+        raise invalid("membership_values has fewer sets than the nodes test")
+
+    leaves = range(count, count + len(weights))
+    forks, chained, remaining = [], list[Fork](), iter(sets)
+    for k, mode in enumerate(modes):
+        test, split, otherwise = "BRANCH_EQ", splits[k], if_false[k]
+        if mode == BRANCH_MEMBER:  # a chain of tests for equality; nothing equals the NaN of an empty set
+            split, *others = next(remaining) or [math.nan]
+            for other in others:
+                chained.append(Fork(test, nodes_featureids[k], other, if_true[k], otherwise))
+                otherwise = leaves.stop + len(chained) - 1
+        else:
+            test = list(TESTS)[mode]
+        forks.append(Fork(test, nodes_featureids[k], split, if_true[k], otherwise, missing[k]))
+    forks += [Fork("LEAF", 0, 0, k, k) for k in leaves] + chained
+    forest = Forest(forks, tree_roots, list(map(Vote, leaves, leaf_targetids, weights)))
+    scores = forest.scores(x, n_targets, AGGREGATES[aggregate_function])
     return cast(transformed(scores, list(TRANSFORMS)[post_transform]), x.dtype)
+
+
+def _children(side: str, ids: list[int], are_leaves: list[int], forks: int, leaves: int) -> list[int]:
+    """Each fork's child on one side, as a place in a list of the forks and then the leaves."""
+    check_length(f"nodes_{side}nodeids", ids, forks)
+    check_length(f"nodes_{side}leafs", are_leaves, forks)
+    for child, is_leaf in zip(ids, are_leaves):
+        check_ids(f"nodes_{side}nodeids", [child], leaves if is_leaf else forks)
+    return [forks + child if is_leaf else child for child, is_leaf in zip(ids, are_leaves)]
+
+
+def _sets(members: list[float]) -> list[list[float]]:
+    """The sets in a list where a NaN ends each. The last may lack it."""
+    sets: list[list[float]] = [[]]
+    for member in members:
+        if math.isnan(member):
+            sets.append([])
+        else:
+            sets[-1].append(member)
+    return sets if sets[-1] else sets[:-1]
