@@ -106,7 +106,8 @@ class Body:
         for x in node.operands():
             field = self._fields.of(x) if isinstance(x, Stored | Submodule) else None
             length += len(f"self.{field.name}.val()") if field else len(x.hint) or 2
-        return length + sum(4 * len(arg) for arg in node.args if isinstance(arg, list | tuple))
+        written = [node.args[hole] for _, hole, _ in holes(node.template) if isinstance(hole, int)]
+        return length + sum(4 * len(arg) for arg in written if isinstance(arg, list))
 
     def _statement(self, node: Node) -> str:
         if node.op in ("for", "while"):

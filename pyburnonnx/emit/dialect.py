@@ -43,7 +43,6 @@ class Burn21(Dialect):
         (r"&(Linear|Conv[12]d)\b", r"&\1<B>"),
         (r"\bBasic\b", "BasicOps<B>"),
         (r"\bPackError\b", "BurnpackError"),
-        (r"\b(read_values|unique_rows)::<", r"\1::<B, "),
         (r"\.into_scalar::<", ".read_scalar::<"),
     )
 
@@ -68,6 +67,8 @@ class Burn21(Dialect):
                 options = "PaddedConvOptions::asymmetric({}, {}, {}, {}, {})"
                 template = f"conv{len(pads)}d({{}}, {{}}, {{:some}}, {options})"
                 return template, (x, weight, bias, strides, *map(list, zip(*pads)), dilations, groups)
+            case "read" | "unique_rows" if not node.template.startswith("{}"):
+                return node.template.replace("::<", "::<B, "), node.args
             case "remainder" if isinstance(node.output, Tensor) and node.output.dtype.is_float:
                 return "float_remainder({}, {})", node.args
             case "interpolate":

@@ -48,8 +48,7 @@ impl Model {
         let size = size / 2;
         let size_2 = width.div_ceil(2);
         let size_2 = size_2 / 2;
-        let x = kernels::reshape(x, [batch, 8, size * size_2]);
-        let x = kernels::mean_dim(x, 2);
+        let x = kernels::mean_dim(kernels::reshape(x, [batch, 8, size * size_2]), 2);
         self.head.lazy(kernels::squeeze_dim::<_, 2>(x, 2)).eval()
     }
 }
