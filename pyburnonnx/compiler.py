@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from pyburnonnx.emit import burnpack, dumps, literals
 from pyburnonnx.emit.dialect import dialect_of
+from pyburnonnx.emit.mark import mark_of
 from pyburnonnx.emit.source import Source
 from pyburnonnx.errors import UsageError, printable, quoted
 from pyburnonnx.files import Content
@@ -41,6 +42,10 @@ class Conversion:
     findings: Findings
     source: Source
 
+    @cached_property
+    def weights_mark(self) -> str:
+        return mark_of(self.model, self.settings)
+
     def rust(
         self,
         weights_path: str = '"model.bpk"',
@@ -50,12 +55,15 @@ class Conversion:
     ) -> str:
         """`marking` is a value of the model; the statement that computes it gets a mark before it."""
         source = self.source if marking is None else Source(self.program, self.settings, marking)
-        return source.text(self.model.name, weights_path, embedded_path, strategy or self.settings.load_strategy)
+        strategy = strategy or self.settings.load_strategy
+        return source.text(self.model.name, weights_path, embedded_path, strategy, self.weights_mark)
 
     def weights(self) -> Content:
         if self.settings.weights is not WeightType.F32 and not self.source.only_f32:
             raise UsageError("only a model whose float weights are all f32 can store them in another type")
-        return partial(burnpack.write, weights=self.source.weights(), precision=self.settings.weights)
+        return partial(
+            burnpack.write, weights=self.source.weights(), mark=self.weights_mark, precision=self.settings.weights
+        )
 
     def files(self, folder: Path, stem: str | None = None) -> dict[Path, Content]:
         """What `convert` writes into `folder`."""

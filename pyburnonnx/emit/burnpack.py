@@ -3,7 +3,7 @@
 import math
 import struct
 from collections.abc import Iterator, Mapping
-from typing import Any, BinaryIO
+from typing import BinaryIO, TypedDict
 
 import cbor2
 import numpy as np
@@ -20,9 +20,16 @@ CHUNK = 2**22  # elements that are copied at a time
 STRIP = 128  # columns
 
 
-def write(file: BinaryIO, weights: Mapping[str, Array], precision: WeightType = WeightType.F32) -> None:
+class Descriptor(TypedDict):
+    dtype: str | dict[str, str]
+    shape: list[int]
+    data_offsets: list[int]
+
+
+def write(file: BinaryIO, weights: Mapping[str, Array], mark: str, precision: WeightType = WeightType.F32) -> None:
+    """`precision` is the type that f32 matrices are stored in."""
     dtypes = {key: _stored_type(array, DType[precision.name]) for key, array in weights.items()}
-    descriptors: dict[str, Any] = {}
+    descriptors: dict[str, Descriptor] = {}
     offset = 0
     for key in sorted(weights):
         array, dtype = weights[key], dtypes[key]
@@ -30,8 +37,9 @@ def write(file: BinaryIO, weights: Mapping[str, Array], precision: WeightType = 
         name = {"Bool": "Native"} if dtype is BOOL else dtype.name
         descriptors[key] = {"dtype": name, "shape": list(array.shape) or [1], "data_offsets": [offset, end]}
         offset = end + -end % ALIGNMENT
-    metadata = {"producer": "pyburnonnx", "weights_layout": str(WEIGHTS_LAYOUT)}
-    header = cbor2.dumps({"tensors": descriptors, "metadata": metadata})
+    metadata = {"mark": mark, "producer": "pyburnonnx", "weights_layout": str(WEIGHTS_LAYOUT)}
+    # Burn's stores do not show the metadata, so generated code looks for the mark among the first bytes.
+    header = cbor2.dumps({"metadata": metadata, "tensors": descriptors})
     file.write(struct.pack("<IHI", MAGIC, FORMAT_VERSION, len(header)) + header)
     _align(file)
     for key in descriptors:

@@ -95,12 +95,13 @@ class Source:
                     prefix = f"{field.name}.{k}" if len(instances) > 1 else field.name
                     yield from ((f"{prefix}.{key}", instance.get(x, x), turn) for key, x, turn in inner)
 
-    def text(self, model_name: str, weights_path: str, embedded_path: str, strategy: LoadStrategy) -> str:
+    def text(self, model_name: str, weights_path: str, embedded_path: str, strategy: LoadStrategy, mark: str) -> str:
         """The paths are Rust expressions: one that `Default` opens, and one relative to the generated file."""
         names = [parameter.partition(":")[0] for parameter in self.root.body.parameters]
         context: dict[str, Any] = {
             "modules": self.modules.values(),
             "strategy": strategy.value,
+            "mark": mark,
             "only_f32": self.only_f32,
             "is_large": sum(array.nbytes for array in self.weights().values()) >= LARGE_MODEL,
             "generic": self._dialect.generic,

@@ -30,3 +30,22 @@ fn decode<const D: usize, K: Basic>(table: Tensor<2, K>, bytes: Tensor<1, Int>, 
     let values = table.select(0, bytes.cast(DType::I32)).flatten::<1>(0, 1);
     values.slice_dim(0, ..count).reshape(shape)
 }
+
+/// Refuses weights that were converted from another model. A file that Burn saved has no mark, and passes.
+fn check_mark(contents: &[u8], mark: &str) -> Result<(), PackError> {
+    let found = contents.windows(mark.len()).take(64).find(|text| text.starts_with(b"onnx-graph:"));
+    if found.is_some_and(|found| found != mark.as_bytes()) {
+        let problem = "the weights and the code come from different models or settings; convert the model again";
+        return Err(PackError::ValidationError(problem.into()));
+    }
+    Ok(())
+}
+
+/// The part of a weights file that holds its mark. If the file cannot be read, the store will say why.
+fn start_of_file(path: &std::path::Path) -> [u8; 128] {
+    let mut start = [0; 128];
+    if let Ok(mut file) = std::fs::File::open(path.with_extension(path.extension().unwrap_or("bpk".as_ref()))) {
+        std::io::Read::read_exact(&mut file, &mut start).ok();
+    }
+    start
+}

@@ -62,6 +62,8 @@ impl Model {
 
 #[allow(dead_code)]
 impl Model {
+    /// Stands for the ONNX graph, here and in the weights file.
+    const MARK: &str = "onnx-graph:d588e7ebdcdd0065";
     /// Loads the weights from a `.bpk` file.
     pub fn from_file<P: AsRef<std::path::Path>>(file: P, device: &Device) -> Self {
         let path = file.as_ref().display();
@@ -73,6 +75,7 @@ impl Model {
         file: P,
         device: &Device,
     ) -> Result<Self, PackError> {
+        check_mark(&start_of_file(file.as_ref()), Self::MARK)?;
         Self::load(BurnpackStore::from_file(file), device)
     }
 
@@ -82,6 +85,7 @@ impl Model {
     }
 
     pub fn try_from_bytes(bytes: Bytes, device: &Device) -> Result<Self, PackError> {
+        check_mark(&bytes, Self::MARK)?;
         Self::load(BurnpackStore::from_bytes(Some(bytes)), device)
     }
 
@@ -136,4 +140,23 @@ impl<const D: usize, K: Basic> Reshaped<K> for Tensor<D, K> {
 /// Whether `x` is on Burn's CPU backend, and not being trained. Only the name tells without a cargo feature.
 fn on_flex<const D: usize>(x: &Tensor<D>) -> bool {
     !x.is_autodiff() && format!("{:?}", x.device()).contains("Flex")
+}
+
+/// Refuses weights that were converted from another model. A file that Burn saved has no mark, and passes.
+fn check_mark(contents: &[u8], mark: &str) -> Result<(), PackError> {
+    let found = contents.windows(mark.len()).take(64).find(|text| text.starts_with(b"onnx-graph:"));
+    if found.is_some_and(|found| found != mark.as_bytes()) {
+        let problem = "the weights and the code come from different models or settings; convert the model again";
+        return Err(PackError::ValidationError(problem.into()));
+    }
+    Ok(())
+}
+
+/// The part of a weights file that holds its mark. If the file cannot be read, the store will say why.
+fn start_of_file(path: &std::path::Path) -> [u8; 128] {
+    let mut start = [0; 128];
+    if let Ok(mut file) = std::fs::File::open(path.with_extension(path.extension().unwrap_or("bpk".as_ref()))) {
+        std::io::Read::read_exact(&mut file, &mut start).ok();
+    }
+    start
 }

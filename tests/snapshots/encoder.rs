@@ -81,6 +81,8 @@ impl Block {
 
 #[allow(dead_code)]
 impl Model {
+    /// Stands for the ONNX graph, here and in the weights file.
+    const MARK: &str = "onnx-graph:3c1cd94c14f8bf2d";
     /// Loads the weights from a `.bpk` file.
     pub fn from_file<P: AsRef<std::path::Path>>(file: P, device: &Device) -> Self {
         let path = file.as_ref().display();
@@ -92,6 +94,7 @@ impl Model {
         file: P,
         device: &Device,
     ) -> Result<Self, PackError> {
+        check_mark(&start_of_file(file.as_ref()), Self::MARK)?;
         Self::load(BurnpackStore::from_file(file), device)
     }
 
@@ -101,6 +104,7 @@ impl Model {
     }
 
     pub fn try_from_bytes(bytes: Bytes, device: &Device) -> Result<Self, PackError> {
+        check_mark(&bytes, Self::MARK)?;
         Self::load(BurnpackStore::from_bytes(Some(bytes)), device)
     }
 
@@ -223,4 +227,23 @@ fn linear_on_rows<const D: usize>(x: Tensor<D>, weight: Tensor<2>, bias: Option<
 /// Whether `x` is on Burn's CPU backend, and not being trained. Only the name tells without a cargo feature.
 fn on_flex<const D: usize>(x: &Tensor<D>) -> bool {
     !x.is_autodiff() && format!("{:?}", x.device()).contains("Flex")
+}
+
+/// Refuses weights that were converted from another model. A file that Burn saved has no mark, and passes.
+fn check_mark(contents: &[u8], mark: &str) -> Result<(), PackError> {
+    let found = contents.windows(mark.len()).take(64).find(|text| text.starts_with(b"onnx-graph:"));
+    if found.is_some_and(|found| found != mark.as_bytes()) {
+        let problem = "the weights and the code come from different models or settings; convert the model again";
+        return Err(PackError::ValidationError(problem.into()));
+    }
+    Ok(())
+}
+
+/// The part of a weights file that holds its mark. If the file cannot be read, the store will say why.
+fn start_of_file(path: &std::path::Path) -> [u8; 128] {
+    let mut start = [0; 128];
+    if let Ok(mut file) = std::fs::File::open(path.with_extension(path.extension().unwrap_or("bpk".as_ref()))) {
+        std::io::Read::read_exact(&mut file, &mut start).ok();
+    }
+    start
 }

@@ -1,0 +1,25 @@
+"""Cargo projects around generated code, which share the test runner's build of Burn."""
+
+import os
+
+from pyburnonnx.files import write_files
+from pyburnonnx.parity.cargo import kernel_crate
+from rust_templates import render
+
+BURN = os.environ.get("TEST_BURN", "0.22")
+# Lets one program serve both versions: `Model!(module)` is the type, and `device()` gives flex.
+PRELUDE = {
+    "0.22": """macro_rules! Model { ($module:path) => { $module }; }
+        fn device() -> burn::prelude::Device { burn::prelude::Device::flex() }""",
+    "0.21": """macro_rules! Model { ($($part:ident)::+) => { $($part)::+<burn_flex::Flex> }; }
+        fn device() -> burn_flex::FlexDevice { Default::default() }""",
+}[BURN]
+
+
+def write_project(folder, name, sources):
+    """`sources` are by their path under `src`."""
+    kernels = BURN == "0.22"
+    manifest = render("runner/Cargo.toml.j2", burn=BURN, backend="flex", kernels=kernels, optimised=False)
+    files = {folder / "src" / path: text for path, text in sources.items()}
+    files[folder / "Cargo.toml"] = manifest.replace("models", name)
+    write_files(files | (kernel_crate(folder / "kernels") if kernels else {}))
