@@ -20,11 +20,12 @@ STRICT = ["--workspace", "--all-targets", "--", "-D", "warnings"]
 EXAMPLES = ROOT / "examples"
 # With the dependencies of the runner's crate, its build of Burn serves here too, and so for the kernels' tests.
 MORE_TESTS = f"""[[test]]
-name = "stock"
-path = '{ROOT / "crates/kernels/tests/stock/main.rs"}'
+name = "against_burn"
+path = '{ROOT / "crates/kernels/tests/against_burn/main.rs"}'
 
 [dev-dependencies]
 fastrand = {{ version = "2", default-features = false }}
+rayon = "1"
 rmp-serde = "1"
 serde = {{ version = "1", features = ["derive"] }}
 serde_bytes = "0.11"
@@ -85,7 +86,7 @@ def test_another_crate_is_not_overwritten(tmp_path):
 
 
 def test_the_kernels_agree_with_burn(crate):
-    assert " 0 failed" in cargo(crate, "test", "--test", "stock").stdout
+    assert " 0 failed" in cargo(crate, "test", "--test", "against_burn").stdout
 
 
 @pytest.fixture(scope="module")

@@ -6,43 +6,62 @@
 //! Only thin wrappers are generic over the rank, so that the work is compiled once, with this
 //! crate's optimisation.
 
-mod array;
-mod attention;
-mod cache;
-mod conv;
-mod four_bits;
-mod layers;
-mod lazy;
-mod linear;
-mod memory;
-mod movement;
-mod once;
-mod product;
-mod program;
-mod quantized;
-mod reduce;
-mod rows;
-mod strided;
-mod term;
-mod threads;
-mod tile;
-mod transposed;
-mod windows;
+// Each module uses only those above it.
 
-pub use attention::{attend, attend_masked, attend_masked_or_zero, attend_or_zero};
-pub use conv::*;
-pub use four_bits::packed_linear;
-pub use layers::{LazyLayer, Normalize};
-pub use lazy::{Lazy, lazy};
-pub use linear::{linear, matmul};
-pub use movement::{cat, reshape, squeeze_dim, unsqueeze_dim, upsample};
-pub use once::{Weights, once};
-pub use quantized::quantized_linear;
-pub use reduce::{max_dim, mean_dim, sum_dim};
-pub use rows::{group_norm, layer_norm, rms_norm, softmax, standardize};
+/// Buffers, views, threads and the cache of packed weights.
+mod runtime {
+    pub mod array;
+    pub mod cache;
+    pub mod memory;
+    pub mod once;
+    pub mod strided;
+    pub mod threads;
+    pub mod views;
+}
+
+/// Chains of element-wise steps that take one pass.
+mod fusion {
+    pub mod lazy;
+    pub mod program;
+    pub mod term;
+}
+
+/// Matrix products, of floats and of narrow weights.
+mod products {
+    pub mod four_bits;
+    pub mod linear;
+    pub mod product;
+    pub mod quantized;
+    pub mod tile;
+}
+
+/// The other layers of a network.
+mod layers {
+    pub mod attention;
+    pub mod conv;
+    pub mod modules;
+    pub mod movement;
+    pub mod reduce;
+    pub mod rows;
+    pub mod transposed;
+    pub mod windows;
+}
+
+pub use fusion::lazy::{Lazy, lazy};
+pub use layers::attention::{attend, attend_masked, attend_masked_or_zero, attend_or_zero};
+pub use layers::conv::*;
+pub use layers::modules::{LazyLayer, Normalize};
+pub use layers::movement::{cat, upsample};
+pub use layers::reduce::{max_dim, mean_dim, sum_dim};
+pub use layers::rows::{group_norm, layer_norm, rms_norm, softmax, standardize};
+pub use products::four_bits::packed_linear;
+pub use products::linear::{linear, matmul};
+pub use products::quantized::quantized_linear;
+pub use runtime::once::{Weights, once};
+pub use runtime::views::{reshape, squeeze_dim, unsqueeze_dim};
 
 /// Frees the spare buffers, and the packed weights of models that were dropped.
 pub fn release_memory() {
-    cache::release();
-    memory::release();
+    runtime::cache::release();
+    runtime::memory::release();
 }

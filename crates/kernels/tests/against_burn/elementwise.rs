@@ -36,8 +36,8 @@ fn functions_agree_on_every_kind_of_number() {
         [0.0, 1e-40, 1e-20, 1e-4, 0.5, 1.0, 2.5, 9.0, 50.0, 88.0, 200.0, 3e4, 1e9, f32::INFINITY, f32::NAN];
     let numbers: Vec<_> = magnitudes.iter().flat_map(|&x| [x, -x]).collect();
     let (x, mut faults) = (Tensor::<1>::from_data(&numbers[..], &Device::default()), Vec::new());
-    for (name, fast, stock) in FUNCTIONS {
-        let results = values(fast(lazy(x.clone())).eval()).into_iter().zip(values(stock(x.clone())));
+    for (name, fast, on_burn) in FUNCTIONS {
+        let results = values(fast(lazy(x.clone())).eval()).into_iter().zip(values(on_burn(x.clone())));
         for (number, (a, b)) in numbers.iter().zip(results) {
             if !(a == b || (a.is_nan() && b.is_nan()) || (a - b).abs() <= 1e-6 * b.abs().max(1.0)) {
                 faults.push(format!("{name}({number}) is {a}, not {b}"));
@@ -50,8 +50,8 @@ fn functions_agree_on_every_kind_of_number() {
 #[test]
 fn other_types_fall_back() {
     let x = Tensor::<1>::from_data([0.25, 3.0], (&Device::default(), DType::F64));
-    for (_, fast, stock) in FUNCTIONS {
-        assert_close(fast(lazy(x.clone())).eval(), stock(x.clone()));
+    for (_, fast, on_burn) in FUNCTIONS {
+        assert_close(fast(lazy(x.clone())).eval(), on_burn(x.clone()));
     }
 }
 

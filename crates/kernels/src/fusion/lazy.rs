@@ -1,13 +1,13 @@
-//! Element-wise operations that wait, so that a chain of them takes one pass.
+//! Element-wise operations that are deferred, so that a chain of them takes one pass.
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 use std::rc::Rc;
 
 use burn::tensor::{ElementConversion, Tensor, activation};
 
-use crate::array::{Array, broadcast_shape};
-use crate::program::{Binary, Unary};
-use crate::term::{Kind, Term};
+use crate::fusion::program::{Binary, Unary};
+use crate::fusion::term::{Kind, Term};
+use crate::runtime::array::{Array, broadcast_shape};
 
 /// A tensor that is computed by [`Lazy::eval`]. Where the kernels do not apply, Burn computes each step at once.
 #[derive(Clone)]
@@ -17,54 +17,54 @@ pub struct Lazy<const D: usize>(State<D>);
 #[derive(Clone)]
 #[allow(clippy::large_enum_variant)]
 enum State<const D: usize> {
-    Stock(Tensor<D>),
-    Waiting(Rc<Term>),
+    Computed(Tensor<D>),
+    Deferred(Rc<Term>),
 }
 
 /// Starts a chain.
 pub fn lazy<const D: usize>(x: Tensor<D>) -> Lazy<D> {
-    Lazy::or_stock(Array::of(&x).map(Term::ready), || x)
+    Lazy::or_burn(Array::of(&x).map(Term::ready), || x)
 }
 
 macro_rules! unary {
-    ($($name:ident($($argument:ident),*) => $op:expr, $stock:expr;)*) => {$(
+    ($($name:ident($($argument:ident),*) => $op:expr, $on_burn:expr;)*) => {$(
         pub fn $name(self, $($argument: impl ElementConversion),*) -> Self {
             $(let $argument = $argument.elem::<f64>();)*
-            self.unary($op, $stock)
+            self.unary($op, $on_burn)
         }
     )*};
 }
 
 impl<const D: usize> Lazy<D> {
-    pub(crate) fn or_stock(term: Option<Term>, stock: impl FnOnce() -> Tensor<D>) -> Self {
-        term.map_or_else(|| Self(State::Stock(stock())), Self::waiting)
+    pub(crate) fn or_burn(term: Option<Term>, on_burn: impl FnOnce() -> Tensor<D>) -> Self {
+        term.map_or_else(|| Self(State::Computed(on_burn())), Self::deferred)
     }
 
-    pub(crate) fn waiting(term: Term) -> Self {
-        Self(State::Waiting(Rc::new(term)))
+    pub(crate) fn deferred(term: Term) -> Self {
+        Self(State::Deferred(Rc::new(term)))
     }
 
     pub fn eval(self) -> Tensor<D> {
         match self.0 {
-            State::Stock(x) => x,
-            State::Waiting(term) => term.evaluate().into_tensor(),
+            State::Computed(x) => x,
+            State::Deferred(term) => term.evaluate().into_tensor(),
         }
     }
 
-    fn unary(self, op: Unary, stock: impl FnOnce(Tensor<D>) -> Tensor<D>) -> Self {
+    fn unary(self, op: Unary, on_burn: impl FnOnce(Tensor<D>) -> Tensor<D>) -> Self {
         Self(match self.0 {
-            State::Stock(x) => State::Stock(stock(x)),
-            State::Waiting(x) => State::Waiting(Rc::new(Term { shape: x.shape.clone(), kind: Kind::Unary(op, x) })),
+            State::Computed(x) => State::Computed(on_burn(x)),
+            State::Deferred(x) => State::Deferred(Rc::new(Term { shape: x.shape.clone(), kind: Kind::Unary(op, x) })),
         })
     }
 
-    fn binary(self, op: Binary, other: Self, stock: fn(Tensor<D>, Tensor<D>) -> Tensor<D>) -> Self {
+    fn binary(self, op: Binary, other: Self, on_burn: fn(Tensor<D>, Tensor<D>) -> Tensor<D>) -> Self {
         let term = match (&self.0, &other.0) {
-            (State::Waiting(a), State::Waiting(b)) => broadcast_shape(&a.shape, &b.shape)
+            (State::Deferred(a), State::Deferred(b)) => broadcast_shape(&a.shape, &b.shape)
                 .map(|shape| Term { shape, kind: Kind::Binary(op, a.clone(), b.clone()) }),
             _ => None,
         };
-        Self::or_stock(term, || stock(self.eval(), other.eval()))
+        Self::or_burn(term, || on_burn(self.eval(), other.eval()))
     }
 
     unary! {

@@ -2,22 +2,22 @@
 
 use burn::tensor::{Tensor, module};
 
-use crate::array::{Array, broadcast_shape};
-use crate::cache;
-use crate::lazy::Lazy;
-use crate::movement::reshape;
-use crate::product::{Packed, Product, Rows};
-use crate::term::Term;
-use crate::threads::{self, Shared};
+use crate::fusion::lazy::Lazy;
+use crate::fusion::term::Term;
+use crate::products::product::{Packed, Product, Rows};
+use crate::runtime::array::{Array, broadcast_shape};
+use crate::runtime::cache;
+use crate::runtime::threads::{self, Shared};
+use crate::runtime::views::reshape;
 
 /// `x @ weight + bias`. The weight is packed at its first use.
 pub fn linear<const D: usize>(x: Tensor<D>, weight: Tensor<2>, bias: Option<Tensor<1>>) -> Lazy<D> {
     let term = || linear_term(Array::of(&x)?, Array::of(&weight)?, Array::of_optional(&bias)?);
-    Lazy::or_stock(term(), || stock_linear(x, weight, bias))
+    Lazy::or_burn(term(), || burn_linear(x, weight, bias))
 }
 
 /// Given a batch of matrices, Burn copies a transposed weight, and fails if the batch is empty.
-pub fn stock_linear<const D: usize>(x: Tensor<D>, weight: Tensor<2>, bias: Option<Tensor<1>>) -> Tensor<D> {
+pub fn burn_linear<const D: usize>(x: Tensor<D>, weight: Tensor<2>, bias: Option<Tensor<1>>) -> Tensor<D> {
     let (mut shape, [inputs, outputs]) = (x.dims(), weight.dims());
     let rows = reshape(x, [shape[..D - 1].iter().product(), inputs]);
     shape[D - 1] = outputs;

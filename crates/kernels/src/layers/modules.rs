@@ -6,7 +6,9 @@ use burn::nn::{GroupNorm, InstanceNorm, LayerNorm, Linear, PaddingConfig1d, Padd
 use burn::tensor::Tensor;
 use burn::tensor::ops::{ConvOptions, ConvTransposeOptions};
 
-use crate::lazy::{Lazy, lazy};
+use crate::fusion::lazy::{Lazy, lazy};
+use crate::layers::{conv, rows};
+use crate::products::linear::linear;
 
 pub trait LazyLayer<const D: usize> {
     /// `forward`, to which element-wise steps can be added.
@@ -25,7 +27,7 @@ fn value(weight: &Option<Param<Tensor<1>>>) -> Option<Tensor<1>> {
 impl Normalize for LayerNorm {
     fn normalize<const D: usize>(&self, x: Tensor<D>, epsilon: f64) -> Tensor<D> {
         match x.dtype() {
-            burn::tensor::DType::F32 => crate::layer_norm(x, self.gamma.val(), value(&self.beta), epsilon),
+            burn::tensor::DType::F32 => rows::layer_norm(x, self.gamma.val(), value(&self.beta), epsilon),
             _ => self.forward(x),
         }
     }
@@ -33,7 +35,7 @@ impl Normalize for LayerNorm {
 
 impl<const D: usize> LazyLayer<D> for Linear {
     fn lazy(&self, x: Tensor<D>) -> Lazy<D> {
-        crate::linear(x, self.weight.val(), value(&self.bias))
+        linear(x, self.weight.val(), value(&self.bias))
     }
 }
 
@@ -45,7 +47,7 @@ impl LazyLayer<3> for Conv1d {
             PaddingConfig1d::Explicit(left, right) => (left, right),
         };
         let options = ConvOptions::new_with_padding([self.stride], [padding], [self.dilation], self.groups);
-        crate::conv1d(x, self.weight.val(), value(&self.bias), options)
+        conv::conv1d(x, self.weight.val(), value(&self.bias), options)
     }
 }
 
@@ -57,7 +59,7 @@ impl LazyLayer<4> for Conv2d {
             PaddingConfig2d::Explicit(top, left, bottom, right) => [(top, bottom), (left, right)],
         };
         let options = ConvOptions::new_with_padding(self.stride, padding, self.dilation, self.groups);
-        crate::conv2d(x, self.weight.val(), value(&self.bias), options)
+        conv::conv2d(x, self.weight.val(), value(&self.bias), options)
     }
 }
 
@@ -69,7 +71,7 @@ impl LazyLayer<5> for Conv3d {
             PaddingConfig3d::Explicit(depth, height, width) => [depth, height, width],
         };
         let options = ConvOptions::new(self.stride, padding, self.dilation, self.groups);
-        crate::conv3d(x, self.weight.val(), value(&self.bias), options)
+        conv::conv3d(x, self.weight.val(), value(&self.bias), options)
     }
 }
 
@@ -77,7 +79,7 @@ impl LazyLayer<3> for ConvTranspose1d {
     fn lazy(&self, x: Tensor<3>) -> Lazy<3> {
         let options =
             ConvTransposeOptions::new([self.stride], [self.padding], [self.padding_out], [self.dilation], self.groups);
-        crate::conv_transpose1d(x, self.weight.val(), value(&self.bias), options)
+        conv::conv_transpose1d(x, self.weight.val(), value(&self.bias), options)
     }
 }
 
@@ -85,7 +87,7 @@ impl LazyLayer<4> for ConvTranspose2d {
     fn lazy(&self, x: Tensor<4>) -> Lazy<4> {
         let options =
             ConvTransposeOptions::new(self.stride, self.padding, self.padding_out, self.dilation, self.groups);
-        crate::conv_transpose2d(x, self.weight.val(), value(&self.bias), options)
+        conv::conv_transpose2d(x, self.weight.val(), value(&self.bias), options)
     }
 }
 
@@ -94,7 +96,7 @@ macro_rules! norms {
         impl<const D: usize> LazyLayer<D> for $layer {
             fn lazy(&self, x: Tensor<D>) -> Lazy<D> {
                 match (value(&self.gamma), value(&self.beta)) {
-                    (Some(gamma), Some(beta)) => crate::group_norm(x, gamma, beta, self.$groups, self.epsilon),
+                    (Some(gamma), Some(beta)) => rows::group_norm(x, gamma, beta, self.$groups, self.epsilon),
                     _ => lazy(self.forward(x)),
                 }
             }

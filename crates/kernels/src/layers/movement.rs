@@ -3,27 +3,8 @@
 use burn::tensor::ops::{InterpolateMode, InterpolateOptions};
 use burn::tensor::{Tensor, module};
 
-use crate::array::{Array, permuted};
-use crate::strided::{self, contiguous_strides};
-
-/// A view where the strides allow one. A size of 0 means 0.
-pub fn reshape<const D: usize, const R: usize>(x: Tensor<D>, shape: [usize; R]) -> Tensor<R> {
-    match Array::of(&x) {
-        Some(array) => array.reshape(&shape).into_tensor(),
-        None if shape.contains(&0) => Tensor::empty(shape, (&x.device(), x.dtype())),
-        None => x.reshape(shape),
-    }
-}
-
-pub fn unsqueeze_dim<const D: usize, const R: usize>(x: Tensor<D>, axis: usize) -> Tensor<R> {
-    let dims = x.dims();
-    reshape(x, std::array::from_fn(|k| if k == axis { 1 } else { dims[k - usize::from(k > axis)] }))
-}
-
-pub fn squeeze_dim<const D: usize, const R: usize>(x: Tensor<D>, axis: usize) -> Tensor<R> {
-    let dims = x.dims();
-    reshape(x, std::array::from_fn(|k| dims[k + usize::from(k >= axis)]))
-}
+use crate::runtime::array::{Array, permuted};
+use crate::runtime::strided::{self, contiguous_strides};
 
 pub fn cat<const D: usize>(parts: Vec<Tensor<D>>, axis: usize) -> Tensor<D> {
     let arrays: Option<Vec<_>> = parts.iter().map(Array::of).collect();
@@ -40,7 +21,7 @@ fn joined(parts: Vec<Array>, axis: usize) -> Option<Array> {
     let result = Array::new(&shape, |out| {
         let mut start = 0;
         for part in parts.into_iter().map(|part| part.permute(&order)) {
-            strided::write(&part, out, &shape, start);
+            strided::write(part.strided(), out, &shape, start);
             start += part.shape()[axis] * contiguous_strides(&shape)[axis];
         }
     });

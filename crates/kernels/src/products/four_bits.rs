@@ -7,9 +7,9 @@ use burn::tensor::{FloatDType, Int, Tensor};
 use rten_gemm::{BlockQuantizedGemm, BlockQuantizedMatrix, GemmExecutor, GemmInputA, GemmInputB, GemmOptions};
 use rten_tensor::{Contiguous, NdTensorView};
 
-use crate::array::{Array, integers};
-use crate::lazy::{Lazy, lazy};
-use crate::linear::stock_linear;
+use crate::fusion::lazy::{Lazy, lazy};
+use crate::products::linear::burn_linear;
+use crate::runtime::array::{Array, integers};
 
 /// A linear layer with weights `[outputs, blocks, bytes]` of 4 bits, the lower half of a byte first. Each
 /// block has a scale, and a step that is 0: by default 8.
@@ -27,14 +27,14 @@ pub fn packed_linear<const D: usize>(
         let steps = Tensor::stack::<4>(halves, 3).reshape([outputs, blocks, 2 * bytes]).cast(FloatDType::F32);
         let steps = steps - zeros.unwrap_or_else(|| scales.full_like(8)).unsqueeze_dim(2);
         let rows = (steps * scales.unsqueeze_dim(2)).flatten::<2>(1, 2).slice_dim(1, ..shape[D - 1]);
-        return lazy(stock_linear(x, rows.transpose(), bias));
+        return lazy(burn_linear(x, rows.transpose(), bias));
     };
     let mut y = lazy(product.into_tensor());
     if let Some(zeros) = zeros {
         // The product took 8 for every zero; the difference weighs on the sum of each block's inputs.
         shape[D - 1] = blocks;
         let sums = x.reshape([-1, 2 * bytes as i64]).sum_dim(1).reshape(shape);
-        y = y - stock_linear(sums, ((lazy(zeros) - 8.0) * scales).eval().transpose(), None);
+        y = y - burn_linear(sums, ((lazy(zeros) - 8.0) * scales).eval().transpose(), None);
     }
     bias.into_iter().fold(y, |y, bias| y + bias.unsqueeze())
 }

@@ -3,10 +3,10 @@
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
-use crate::array::{Array, channels_last};
-use crate::program::Program;
-use crate::strided::{self, Axis, Positions, contiguous_strides};
-use crate::threads::{self, GRAIN};
+use crate::fusion::program::Program;
+use crate::runtime::array::{Array, channels_last};
+use crate::runtime::strided::{self, Axis, Positions, contiguous_strides};
+use crate::runtime::threads::{self, GRAIN};
 
 const PIXELS: usize = 8; // that are computed together
 
@@ -83,7 +83,7 @@ fn padded(x: Array, padding: &[(usize, usize)], fill: f32) -> Array {
             }
         }
         let start = padding.iter().zip(&strides[1..]).map(|((before, _), stride)| before * stride).sum();
-        strided::write(&x, out, &shape, start);
+        strided::write(x.strided(), out, &shape, start);
     })
 }
 
@@ -177,7 +177,7 @@ unsafe fn fold_vector<I: Isa, const WHOLE: bool>(
             results = [ops.splat(f32::NEG_INFINITY); PIXELS];
             for tap in taps {
                 for p in 0..PIXELS {
-                    results[p] = crate::reduce::greater(isa, results[p], load!(pixels[p], tap));
+                    results[p] = crate::layers::reduce::greater(isa, results[p], load!(pixels[p], tap));
                 }
             }
         }

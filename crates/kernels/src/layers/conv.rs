@@ -3,19 +3,21 @@
 use burn::tensor::ops::{AvgPoolOptions, ConvOptions, ConvTransposeOptions, MaxPoolOptions};
 use burn::tensor::{Tensor, module};
 
-use crate::array::{Array, channels_last};
-use crate::lazy::Lazy;
-use crate::product::{Packed, Product, Rows};
-use crate::term::Term;
-use crate::windows::{Fold, Geometry, Windows};
-use crate::{cache, strided, transposed};
+use crate::fusion::lazy::Lazy;
+use crate::fusion::term::Term;
+use crate::layers::transposed;
+use crate::layers::windows::{Fold, Geometry, Windows};
+use crate::products::product::{Packed, Product, Rows};
+use crate::runtime::array::{Array, channels_last};
+use crate::runtime::cache;
+use crate::runtime::strided;
 
 macro_rules! convolutions {
     ($($name:ident, $rank:literal, $options:ty, $term:path;)*) => {$(
         /// Burn's function of this name. The weight is packed at its first use.
         pub fn $name(x: Tensor<$rank>, weight: Tensor<$rank>, bias: Option<Tensor<1>>, options: $options) -> Lazy<$rank> {
             let term = || $term(Array::of(&x)?, Array::of(&weight)?, Array::of_optional(&bias)?, &options);
-            Lazy::or_stock(term(), || module::$name(x, weight, bias, options))
+            Lazy::or_burn(term(), || module::$name(x, weight, bias, options))
         }
     )*};
 }
@@ -65,7 +67,7 @@ macro_rules! pools {
             let MaxPoolOptions { kernel_size: kernel, stride, padding, dilation, ceil_mode } = &options;
             let array = Array::of(&x).filter(|_| !ceil_mode);
             let term = pool(array, &Geometry { kernel, stride, padding, dilation }, Fold::Max, f32::NEG_INFINITY);
-            Lazy::or_stock(term, || module::$max(x, options))
+            Lazy::or_burn(term, || module::$max(x, options))
         }
 
         /// Burn's function of this name.
@@ -74,7 +76,7 @@ macro_rules! pools {
             let counts_all = *count_include_pad || *padding == [(0, 0); $sides];
             let array = Array::of(&x).filter(|_| counts_all && !ceil_mode);
             let term = pool(array, &Geometry { kernel, stride, padding, dilation: &[1; $sides] }, Fold::Mean, 0.0);
-            Lazy::or_stock(term, || module::$avg(x, options))
+            Lazy::or_burn(term, || module::$avg(x, options))
         }
     )*};
 }

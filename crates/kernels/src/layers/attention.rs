@@ -3,11 +3,11 @@
 use burn::tensor::{Tensor, activation};
 use rten_simd::SimdOp;
 
-use crate::array::{Array, broadcast_shape};
-use crate::memory::Buffer;
-use crate::product::{Packed, Product, Rows};
-use crate::rows::{HIDDEN, Softmax};
-use crate::threads::{self, Shared};
+use crate::layers::rows::{HIDDEN, Softmax};
+use crate::products::product::{Packed, Product, Rows};
+use crate::runtime::array::{Array, broadcast_shape};
+use crate::runtime::memory::Buffer;
+use crate::runtime::threads::{self, Shared};
 
 const QUERIES: usize = 48; // at a time
 

@@ -9,14 +9,14 @@ use rten_simd::{Isa, SimdOp};
 use rten_tensor::NdTensorView;
 use rten_vecmath::MinMax;
 
-use crate::array::{Array, integers};
-use crate::cache;
-use crate::lazy::{Lazy, lazy};
-use crate::linear::{linear, stock_linear};
-use crate::memory::Buffer;
-use crate::movement::reshape;
-use crate::term::Term;
-use crate::threads::{self, GRAIN};
+use crate::fusion::lazy::{Lazy, lazy};
+use crate::fusion::term::Term;
+use crate::products::linear::{burn_linear, linear};
+use crate::runtime::array::{Array, integers};
+use crate::runtime::cache;
+use crate::runtime::memory::Buffer;
+use crate::runtime::threads::{self, GRAIN};
+use crate::runtime::views::reshape;
 
 type IntegerGemm = GemmExecutor<u8, i8, i32>;
 
@@ -42,7 +42,7 @@ pub fn quantized_linear<const D: usize>(
                 None => Weights::Floats(centred()),
             });
             let sums = match &*packed {
-                Weights::Integers(packed) => Lazy::waiting(integer_product(&array, steps, packed.clone())),
+                Weights::Integers(packed) => Lazy::deferred(integer_product(&array, steps, packed.clone())),
                 Weights::Floats(floats) => {
                     let whole = (lazy(x) / steps.size).round().clamp(-steps.zero, 255.0 - steps.zero);
                     linear(whole.eval(), floats.clone(), None)
@@ -51,15 +51,15 @@ pub fn quantized_linear<const D: usize>(
             (sums, scale * steps.size)
         }
         _ => {
-            let (whole, size) = stock_steps(x);
-            (lazy(stock_linear(whole, centred(), None)), scale * size)
+            let (whole, size) = burn_steps(x);
+            (lazy(burn_linear(whole, centred(), None)), scale * size)
         }
     };
     bias.into_iter().fold(sums * scale.unsqueeze(), |y, bias| y + bias.unsqueeze())
 }
 
 /// `x` in whole steps from 0, and their size.
-fn stock_steps<const D: usize>(x: Tensor<D>) -> (Tensor<D>, Tensor<1>) {
+fn burn_steps<const D: usize>(x: Tensor<D>) -> (Tensor<D>, Tensor<1>) {
     let origin = Tensor::zeros([1], &x.device());
     let all = Tensor::cat(vec![reshape(x.clone(), [x.shape().num_elements()]), origin], 0);
     let (low, high) = (all.clone().min(), all.max());

@@ -6,8 +6,8 @@ use burn::backend::flex::{FlexTensor, Layout};
 use burn::backend::{BackendTensor, DispatchAutodiffContext, DispatchTensor, DispatchTensorKind};
 use burn::tensor::{DType, Int, Tensor};
 
-use crate::memory::Buffer;
-use crate::strided;
+use crate::runtime::memory::Buffer;
+use crate::runtime::strided::{self, Strided};
 
 #[derive(Clone)]
 pub struct Array(pub FlexTensor);
@@ -88,6 +88,10 @@ impl Array {
         self.0.storage()
     }
 
+    pub fn strided(&self) -> Strided<'_> {
+        Strided { storage: self.storage(), offset: self.offset(), shape: self.shape(), strides: self.strides() }
+    }
+
     /// The elements of a contiguous array.
     pub fn values(&self) -> &[f32] {
         self.0.as_slice().expect("the array is contiguous")
@@ -143,7 +147,7 @@ impl Array {
     pub fn contiguous(self) -> Self {
         match self.0.is_contiguous() {
             true => self,
-            false => Self::new(self.shape(), |out| strided::write(&self, out, self.shape(), 0)),
+            false => Self::new(self.shape(), |out| strided::write(self.strided(), out, self.shape(), 0)),
         }
     }
 

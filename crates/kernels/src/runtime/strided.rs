@@ -1,13 +1,27 @@
 //! Reads and copies arrays of any strides.
 
-use crate::array::Array;
-use crate::threads::{self, GRAIN, Shared};
+use crate::runtime::threads::{self, GRAIN, Shared};
 
 /// A size, and its stride in each of several arrays.
 pub type Axis<const N: usize> = (usize, [isize; N]);
 
 /// Elements across a transposition whose cache lines are kept at hand.
 const TILE: usize = 64;
+
+/// The elements of an array, where they lie.
+#[derive(Clone, Copy)]
+pub struct Strided<'a> {
+    pub storage: &'a [f32],
+    pub offset: usize,
+    pub shape: &'a [usize],
+    pub strides: &'a [isize],
+}
+
+impl Strided<'_> {
+    fn axes(&self) -> impl Iterator<Item = (usize, isize)> {
+        self.shape.iter().copied().zip(self.strides.iter().copied())
+    }
+}
 
 /// The same walk in as few axes as possible, but at least one.
 pub fn merged<const N: usize>(axes: impl Iterator<Item = Axis<N>>) -> Vec<Axis<N>> {
@@ -84,10 +98,10 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(x: &'a Array) -> Self {
+    pub fn new(x: Strided<'a>) -> Self {
         let mut outer = merged(x.axes().map(|(size, stride)| (size, [stride])));
         let (run, [stride]) = outer.pop().unwrap();
-        Self { storage: x.storage(), offset: x.offset(), outer, run, stride }
+        Self { storage: x.storage, offset: x.offset, outer, run, stride }
     }
 
     /// As many elements from `first` on as `spare` has: in place if they lie in a row, else in `spare`.
@@ -118,14 +132,14 @@ pub fn contiguous_strides(shape: &[usize]) -> Vec<usize> {
 }
 
 /// Copies `x` into a contiguous array of this shape, with its first element at `start`.
-pub fn write(x: &Array, out: &mut [f32], shape: &[usize], start: usize) {
-    assert!(x.rank() == shape.len() && x.shape().iter().zip(shape).all(|(own, room)| own <= room));
+pub fn write(x: Strided, out: &mut [f32], shape: &[usize], start: usize) {
+    assert!(x.shape.len() == shape.len() && x.shape.iter().zip(shape).all(|(own, room)| own <= room));
     let axes = x.axes().zip(contiguous_strides(shape));
     let mut outer = merged(axes.map(|((size, from), to)| (size, [from, to as isize])));
     let (run, [stride, _]) = outer.pop_if(|(_, [_, to])| *to == 1).unwrap_or((1, [1, 1]));
     let piece = run.min(if stride.abs() > 1 { TILE } else { GRAIN });
-    let (rows, rows_per_task) = (x.len() / run, GRAIN / piece);
-    let (storage, offset, out, bands) = (x.storage(), x.offset(), Shared::new(out), rows.div_ceil(rows_per_task));
+    let (rows, rows_per_task) = (x.shape.iter().product::<usize>() / run, GRAIN / piece);
+    let (storage, offset, out, bands) = (x.storage, x.offset, Shared::new(out), rows.div_ceil(rows_per_task));
     // Short rows are many, and are shared among the tasks with all of their pieces.
     let pieces_per_task = (rows_per_task / rows).max(1);
     let spans = run.div_ceil(piece * pieces_per_task);

@@ -4,12 +4,13 @@ use std::array;
 
 use burn::tensor::ops::ConvTransposeOptions;
 
-use crate::array::{Array, channels_last};
-use crate::memory::Buffer;
-use crate::product::{Packed, Product, Rows};
-use crate::strided::contiguous_strides;
-use crate::term::Term;
-use crate::{cache, threads};
+use crate::fusion::term::Term;
+use crate::products::product::{Packed, Product, Rows};
+use crate::runtime::array::{Array, channels_last};
+use crate::runtime::cache;
+use crate::runtime::memory::Buffer;
+use crate::runtime::strided::contiguous_strides;
+use crate::runtime::threads;
 
 pub fn convolution<const N: usize>(
     x: Array,

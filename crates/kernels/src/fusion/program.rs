@@ -6,9 +6,9 @@ use rten_simd::ops::{BitOps, FloatOps, NumOps};
 use rten_simd::{Isa, Simd, SimdOp, SimdUnaryOp};
 use rten_vecmath as math;
 
-use crate::array::Array;
-use crate::memory::Buffer;
-use crate::strided::Reader;
+use crate::runtime::array::Array;
+use crate::runtime::memory::Buffer;
+use crate::runtime::strided::Reader;
 
 const CHUNK: usize = 512; // elements
 
@@ -63,7 +63,7 @@ pub struct Program<'a> {
 impl<'a> Program<'a> {
     /// The inputs have the output's shape. The last step gives the output.
     pub fn new(steps: &'a [Step], inputs: &'a [Array]) -> Self {
-        Self { steps, inputs: inputs.iter().map(Reader::new).collect() }
+        Self { steps, inputs: inputs.iter().map(|x| Reader::new(x.strided())).collect() }
     }
 
     /// Computes the output's elements from number `first` on.

@@ -5,8 +5,8 @@ use std::marker::PhantomData;
 use burn::backend::flex::FlexTensor;
 use burn::tensor::{Int, Tensor};
 
-use crate::array::{floats, integers};
-use crate::cache;
+use crate::runtime::array::{floats, integers};
+use crate::runtime::cache;
 
 /// A tensor, or a tuple of up to four.
 pub trait Weights {

@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use crate::array::{Array, permuted};
-use crate::program::{Binary, Program, Step, Unary};
-use crate::threads::{self, GRAIN};
+use crate::fusion::program::{Binary, Program, Step, Unary};
+use crate::runtime::array::{Array, permuted};
+use crate::runtime::threads::{self, GRAIN};
 
 /// Fills its output, and runs the program on each part while that is still in the cache.
 pub type Fill = Box<dyn Fn(&mut [f32], &Program)>;

@@ -5,10 +5,10 @@ use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp, SimdUnaryOp};
 use rten_vecmath::{Exp, Normalize, NormalizeOptions, Sum, SumSquare, SumSquareSub};
 
-use crate::array::Array;
-use crate::lazy::{Lazy, lazy};
-use crate::reduce::mean_dim;
-use crate::threads;
+use crate::fusion::lazy::{Lazy, lazy};
+use crate::layers::reduce::mean_dim;
+use crate::runtime::array::Array;
+use crate::runtime::threads;
 
 /// Changes each row: in place, if nothing else refers to it.
 fn map_rows(x: Array, change: &(dyn Fn(&mut [f32]) + Sync)) -> Array {

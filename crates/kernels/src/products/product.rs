@@ -4,12 +4,12 @@
 use std::ops::Range;
 use std::ptr::null;
 
-use crate::array::Array;
-use crate::memory::Buffer;
-use crate::program::Program;
-use crate::strided::{self, Axis, Positions};
-use crate::threads::{self, Shared};
-use crate::tile::{self, ROWS, Strip};
+use crate::fusion::program::Program;
+use crate::products::tile::{self, ROWS, Strip};
+use crate::runtime::array::Array;
+use crate::runtime::memory::Buffer;
+use crate::runtime::strided::{self, Axis, Positions};
+use crate::runtime::threads::{self, Shared};
 
 // A task's rows, its part of a panel and its results fit into the second-level cache together.
 const DEPTH: usize = 512;

@@ -4,8 +4,8 @@ use burn::tensor::Tensor;
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
-use crate::array::Array;
-use crate::threads::{self, GRAIN};
+use crate::runtime::array::Array;
+use crate::runtime::threads::{self, GRAIN};
 
 const RUN: usize = 256; // slices that are folded in one go; partial results also keep sums accurate
 
