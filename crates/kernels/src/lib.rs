@@ -6,6 +6,8 @@
 //! Only thin wrappers are generic over the rank, so that the work is compiled once, with this
 //! crate's optimisation.
 
+#![deny(clippy::undocumented_unsafe_blocks, clippy::missing_safety_doc, unsafe_op_in_unsafe_fn)]
+
 // Each module uses only those above it.
 
 /// Buffers, views, threads and the cache of packed weights.
@@ -14,6 +16,7 @@ mod runtime {
     pub mod cache;
     pub mod memory;
     pub mod once;
+    pub mod sizes;
     pub mod strided;
     pub mod threads;
     pub mod views;

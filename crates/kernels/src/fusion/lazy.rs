@@ -44,6 +44,7 @@ impl<const D: usize> Lazy<D> {
         Self(State::Deferred(Rc::new(term)))
     }
 
+    /// Computes the chain.
     pub fn eval(self) -> Tensor<D> {
         match self.0 {
             State::Computed(x) => x,

@@ -98,11 +98,12 @@ impl SimdOp for Run<'_> {
             values.clear();
             for (step, register) in steps.iter().zip(self.registers.chunks_exact_mut(CHUNK)) {
                 let to = if values.len() + 1 == steps.len() { out } else { register.as_mut_ptr() };
-                // SAFETY: `to` and every earlier value point to `len` floats.
                 values.push(match *step {
                     Step::Output => out,
-                    Step::Input(k) => inputs[k].read(first, &mut register[..len]).as_ptr(),
+                    Step::Input(k) => inputs[k].read(first, &mut register[..len])[..len].as_ptr(),
+                    // SAFETY: `to` and every earlier value point to `len` floats: of `out`, a register or an input.
                     Step::Unary(op, x) => unsafe { unary(isa, op, Pass([values[x]; 2], to, len)) },
+                    // SAFETY: as above.
                     Step::Binary(op, a, b) => unsafe { binary(isa, op, Pass([values[a], values[b]], to, len)) },
                 });
             }
@@ -134,6 +135,8 @@ macro_rules! each {
     }};
 }
 
+/// # Safety
+/// Each pointer of the pass must have its length of floats, and nothing else may touch the result.
 #[inline(always)]
 unsafe fn binary<I: Isa>(isa: I, op: Binary, pass: Pass) -> *const f32 {
     let ops = isa.f32();
@@ -145,6 +148,8 @@ unsafe fn binary<I: Isa>(isa: I, op: Binary, pass: Pass) -> *const f32 {
     }
 }
 
+/// # Safety
+/// As for [`binary`].
 #[inline(always)]
 unsafe fn unary<I: Isa>(isa: I, op: Unary, pass: Pass) -> *const f32 {
     let ops = isa.f32();

@@ -4,9 +4,11 @@ use burn::tensor::{Tensor, activation};
 use rten_simd::SimdOp;
 
 use crate::layers::rows::{HIDDEN, Softmax};
+use crate::products::linear::burn_matmul;
 use crate::products::product::{Packed, Product, Rows};
 use crate::runtime::array::{Array, broadcast_shape};
 use crate::runtime::memory::Buffer;
+use crate::runtime::sizes;
 use crate::runtime::threads::{self, Shared};
 
 const QUERIES: usize = 48; // at a time
@@ -67,15 +69,11 @@ fn either(operands: [Tensor<4>; 3], bias: Option<Tensor<4>>, scoring: Scoring) -
         return result.into_tensor();
     }
     let [query, key, value] = operands;
-    if let Some(empty) = [&query, &key, &value].into_iter().find(|x| x.dims()[..2].contains(&0)) {
-        // Burn's product reads out of bounds on an empty batch.
-        let shape = [empty.dims()[0], query.dims()[1], query.dims()[2], value.dims()[3]];
-        return Tensor::zeros(shape, (&value.device(), value.dtype()));
-    }
-    let mut scores = query.matmul(key.transpose()) * scoring.scale;
+    let mut scores = burn_matmul(query, key.transpose()) * scoring.scale;
     if let Some(bias) = bias {
         scores = scores + bias.clone();
-        if scoring.masks {
+        // Burn cannot expand to a size of 0.
+        if scoring.masks && !scores.dims().contains(&0) {
             let bias = bias.expand(scores.dims());
             scores = scores.mask_where(bias.clone().lower_equal_elem(HIDDEN), bias);
         }
@@ -84,7 +82,7 @@ fn either(operands: [Tensor<4>; 3], bias: Option<Tensor<4>>, scoring: Scoring) -
     if scoring.zeroes_nan {
         weights = weights.clone().mask_fill(weights.is_nan(), 0);
     }
-    weights.matmul(value)
+    burn_matmul(weights, value)
 }
 
 fn fast([query, key, value]: [Array; 3], bias: Option<Array>, scoring: Scoring) -> Option<Array> {
@@ -112,9 +110,10 @@ fn fast([query, key, value]: [Array; 3], bias: Option<Array>, scoring: Scoring) 
             let [key, value] = [&key, &value].map(|x| Packed::new(x, x.position(2, head), 1));
             let queries = Rows::of(&query, query.position(2, head), 2);
             let stride = keys.next_multiple_of(16);
-            let (mut scores, end) = (Buffer::new(QUERIES.min(length) * stride), (part + 1) * length / parts);
-            for first in (part * length / parts..end).step_by(QUERIES) {
-                let count = QUERIES.min(end - first);
+            let mut scores = Buffer::new(sizes::product(&[QUERIES.min(length), stride]));
+            let share = sizes::share(length, parts, part);
+            for first in share.clone().step_by(QUERIES) {
+                let count = QUERIES.min(share.end - first);
                 let product = Product { rows: &queries, packed: &key, bias: None };
                 // SAFETY: the scores are this task's own.
                 unsafe { product.rows(first..first + count, &Shared::new(&mut scores), 0, stride) };
@@ -128,7 +127,7 @@ fn fast([query, key, value]: [Array; 3], bias: Option<Array>, scoring: Scoring) 
                 }
                 let weights = Rows::new(&scores, vec![(count, [stride as isize])], &[0], keys);
                 let start = ((head / heads * length + first) * heads + head % heads) * width;
-                // SAFETY: no other task has these queries of this head.
+                // SAFETY: no other task has these queries of this head. `start` is an index of `out`, so it has not wrapped.
                 unsafe {
                     Product { rows: &weights, packed: &value, bias: None }.rows(0..count, &out, start, heads * width)
                 };

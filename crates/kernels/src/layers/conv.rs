@@ -33,7 +33,7 @@ convolutions! {
 fn convolution<const N: usize>(x: Array, weight: Array, bias: Option<Array>, options: &ConvOptions<N>) -> Option<Term> {
     let ConvOptions { stride, padding, dilation, groups } = options;
     let (groups, outputs, inputs) = (*groups, weight.shape()[0], weight.shape()[1]);
-    let fits = x.shape()[1] == inputs * groups && outputs.is_multiple_of(groups);
+    let fits = inputs.checked_mul(groups) == Some(x.shape()[1]) && outputs.is_multiple_of(groups);
     if !fits || bias.as_ref().is_some_and(|bias| bias.len() != outputs) {
         return None;
     }

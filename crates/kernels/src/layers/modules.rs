@@ -10,11 +10,13 @@ use crate::fusion::lazy::{Lazy, lazy};
 use crate::layers::{conv, rows};
 use crate::products::linear::linear;
 
+/// A layer that can start a chain of element-wise steps.
 pub trait LazyLayer<const D: usize> {
     /// `forward`, to which element-wise steps can be added.
     fn lazy(&self, x: Tensor<D>) -> Lazy<D>;
 }
 
+/// Layer normalisation on the kernels.
 pub trait Normalize {
     /// `forward`. Burn keeps the layer's epsilon private, so the caller repeats it.
     fn normalize<const D: usize>(&self, x: Tensor<D>, epsilon: f64) -> Tensor<D>;

@@ -4,8 +4,10 @@ use burn::tensor::ops::{InterpolateMode, InterpolateOptions};
 use burn::tensor::{Tensor, module};
 
 use crate::runtime::array::{Array, permuted};
+use crate::runtime::sizes;
 use crate::runtime::strided::{self, contiguous_strides};
 
+/// Burn's function of this name.
 pub fn cat<const D: usize>(parts: Vec<Tensor<D>>, axis: usize) -> Tensor<D> {
     let arrays: Option<Vec<_>> = parts.iter().map(Array::of).collect();
     arrays.and_then(|arrays| joined(arrays, axis)).map_or_else(|| Tensor::cat(parts, axis), Array::into_tensor)
@@ -16,7 +18,7 @@ fn joined(parts: Vec<Array>, axis: usize) -> Option<Array> {
     let (mut shape, order) = (largest.shape().to_vec(), largest.order());
     let fits = |part: &Array| (0..shape.len()).all(|k| k == axis || part.shape()[k] == shape[k]);
     parts.iter().all(fits).then_some(())?;
-    shape[axis] = parts.iter().map(|part| part.shape()[axis]).sum();
+    shape[axis] = sizes::sum(parts.iter().map(|part| part.shape()[axis]));
     let (shape, axis) = (permuted(&shape, &order), order.iter().position(|&k| k == axis)?);
     let result = Array::new(&shape, |out| {
         let mut start = 0;
@@ -31,7 +33,7 @@ fn joined(parts: Vec<Array>, axis: usize) -> Option<Array> {
 /// Burn's nearest-neighbour `interpolate`.
 pub fn upsample(x: Tensor<4>, sides: [usize; 2]) -> Tensor<4> {
     let ([batch, channels, height, width], [tall, wide]) = (x.dims(), sides);
-    let whole = tall * wide > 0 && tall.is_multiple_of(height) && wide.is_multiple_of(width);
+    let whole = !sides.contains(&0) && tall.is_multiple_of(height) && wide.is_multiple_of(width);
     let Some(array) = Array::of(&x).filter(|_| whole) else {
         return module::interpolate(x, InterpolateOptions::new(InterpolateMode::Nearest).with_output_size(sides));
     };

@@ -9,14 +9,17 @@ use crate::runtime::threads::{self, GRAIN};
 
 const RUN: usize = 256; // slices that are folded in one go; partial results also keep sums accurate
 
+/// Burn's function of this name.
 pub fn sum_dim<const D: usize>(x: Tensor<D>, axis: usize) -> Tensor<D> {
     Array::of(&x).map_or_else(|| x.sum_dim(axis), |x| reduce(x, axis, false).into_tensor())
 }
 
+/// Burn's function of this name.
 pub fn max_dim<const D: usize>(x: Tensor<D>, axis: usize) -> Tensor<D> {
     Array::of(&x).map_or_else(|| x.max_dim(axis), |x| reduce(x, axis, true).into_tensor())
 }
 
+/// Burn's function of this name.
 pub fn mean_dim<const D: usize>(x: Tensor<D>, axis: usize) -> Tensor<D> {
     let count = x.dims()[axis] as f32;
     Array::of(&x).map_or_else(|| x.mean_dim(axis), |x| reduce(x, axis, false).into_tensor() / count)

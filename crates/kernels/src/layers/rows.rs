@@ -9,6 +9,7 @@ use crate::fusion::lazy::{Lazy, lazy};
 use crate::layers::reduce::mean_dim;
 use crate::runtime::array::Array;
 use crate::runtime::threads;
+use crate::runtime::views::reshape;
 
 /// Changes each row: in place, if nothing else refers to it.
 fn map_rows(x: Array, change: &(dyn Fn(&mut [f32]) + Sync)) -> Array {
@@ -26,6 +27,7 @@ fn map_rows(x: Array, change: &(dyn Fn(&mut [f32]) + Sync)) -> Array {
     })
 }
 
+/// Burn's function of this name.
 pub fn softmax<const D: usize>(x: Tensor<D>, axis: usize) -> Tensor<D> {
     let Some(array) = Array::of(&x) else { return activation::softmax(x, axis) };
     drop(x);
@@ -138,7 +140,8 @@ pub fn layer_norm<const D: usize>(x: Tensor<D>, gamma: Tensor<1>, beta: Option<T
 /// Scales the last axis to a root mean square of 1, and then by `gamma`.
 pub fn rms_norm<const D: usize>(x: Tensor<D>, gamma: Tensor<1>, epsilon: f64) -> Tensor<D> {
     let Some((array, gamma, _)) = arrays(&x, &gamma, &None) else {
-        return x.clone() / (x.square().mean_dim(D - 1) + epsilon).sqrt() * gamma.unsqueeze();
+        let gamma = reshape(gamma.clone(), std::array::from_fn(|axis| if axis == D - 1 { gamma.dims()[0] } else { 1 }));
+        return x.clone() / (x.square().mean_dim(D - 1) + epsilon).sqrt() * gamma;
     };
     drop(x);
     let gamma = gamma.values();

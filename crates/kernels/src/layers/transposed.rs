@@ -9,9 +9,11 @@ use crate::products::product::{Packed, Product, Rows};
 use crate::runtime::array::{Array, channels_last};
 use crate::runtime::cache;
 use crate::runtime::memory::Buffer;
+use crate::runtime::sizes;
 use crate::runtime::strided::contiguous_strides;
 use crate::runtime::threads;
 
+/// `None` if the work is for Burn.
 pub fn convolution<const N: usize>(
     x: Array,
     weight: Array,
@@ -36,7 +38,7 @@ pub fn convolution<const N: usize>(
     let x = x.permute(&channels_last(N + 2)).with_dense_rows();
     let bias = bias.map_or_else(|| vec![0.0; channels], |bias| bias.contiguous().values().to_vec());
     Some(Term::layer(shape, channels_last(N + 2), move |out, then| {
-        let mut windows = Buffer::new(x.len() / inputs * packed.columns);
+        let mut windows = Buffer::new(sizes::product(&[x.len() / inputs, packed.columns]));
         Product { rows: &Rows::of(&x, x.offset(), 0), packed: &packed, bias: None }.run(&mut windows, None);
         let (sides, image): ([usize; N], _) = (array::from_fn(|k| sources[k].len()), windows.len() / x.shape()[0]);
         threads::for_each_chunk(out, threads::whole_rows(channels, 2), &|first, out| {
@@ -69,8 +71,9 @@ impl Sources {
         options: &ConvTransposeOptions<N>,
     ) -> Option<Self> {
         let (stride, dilation, padding) = (options.stride[side], options.dilation[side], options.padding[side]);
-        let whole = (size - 1) * stride + (kernel - 1) * dilation + 1 + options.padding_out[side];
-        let len = whole.checked_sub(2 * padding).filter(|&len| len > 0 && stride > 0)?;
+        let whole =
+            sizes::sum([sizes::extent(size, stride, sizes::extent(kernel, dilation, 1)), options.padding_out[side]]);
+        let len = whole.checked_sub(sizes::product(&[2, padding])).filter(|&len| len > 0 && stride > 0)?;
         let mut taps_by_phase = vec![Vec::new(); stride];
         (0..kernel).for_each(|tap| taps_by_phase[tap * dilation % stride].push((tap, tap * dilation / stride)));
         let (mut offsets, mut ends) = (Vec::new(), vec![0]);

@@ -4,9 +4,11 @@ use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
 use crate::fusion::program::Program;
+use crate::layers::reduce::greater;
 use crate::runtime::array::{Array, channels_last};
+use crate::runtime::sizes;
 use crate::runtime::strided::{self, Axis, Positions, contiguous_strides};
-use crate::runtime::threads::{self, GRAIN};
+use crate::runtime::threads;
 
 const PIXELS: usize = 8; // that are computed together
 
@@ -35,8 +37,11 @@ impl Windows {
         let (shape, strides) = (image.shape(), contiguous_strides(image.shape()));
         let (mut axes, mut taps) = (vec![(shape[0], [strides[0] as isize])], vec![0]);
         for side in 0..kernel.len() {
-            let room = shape[side + 1].checked_sub(kernel[side].checked_sub(1)? * dilation[side] + 1)?;
-            axes.push((room.checked_div(stride[side])? + 1, [(stride[side] * strides[side + 1]) as isize]));
+            let extent = (kernel[side] > 0).then(|| sizes::extent(kernel[side], dilation[side], 1))?;
+            let room = shape[side + 1].checked_sub(extent)?;
+            // A longer stride is never taken. So each step, like each tap, is an offset within the image.
+            let step = stride[side].min(room) * strides[side + 1];
+            axes.push((room.checked_div(stride[side])? + 1, [step as isize]));
             let steps = (0..kernel[side]).map(|k| k * dilation[side] * strides[side + 1]);
             taps = taps.iter().flat_map(|tap| steps.clone().map(move |step| tap + step)).collect();
         }
@@ -58,11 +63,13 @@ impl Windows {
     pub fn fold(&self, fold: Fold, out: &mut [f32], then: &Program) {
         let (channels, axes) = (self.image.width(), strided::merged(self.axes.iter().copied()));
         if let Fold::Weighted { weights, bias } = fold {
-            assert!(weights.len() == self.taps.len() * channels && bias.is_none_or(|bias| bias.len() == channels));
+            assert_eq!(weights.len(), sizes::product(&[self.taps.len(), channels]));
+            assert!(bias.is_none_or(|bias| bias.len() == channels));
         }
-        let size = (GRAIN / 2).div_ceil(channels * PIXELS) * channels * PIXELS;
+        let reach = sizes::sum([*self.taps.iter().max().expect("a window has a pixel"), channels]);
+        let size = threads::whole_rows(sizes::product(&[channels, PIXELS]), 2);
         threads::for_each_chunk(out, size, &|first, out| {
-            Slide { windows: self, fold, starts: Positions::new(&axes, first / channels), out }.dispatch();
+            Slide { windows: self, reach, fold, starts: Positions::new(&axes, first / channels), out }.dispatch();
             then.run(first, out);
         });
     }
@@ -73,7 +80,7 @@ fn padded(x: Array, padding: &[(usize, usize)], fill: f32) -> Array {
         return x.contiguous();
     }
     let mut shape = x.shape().to_vec();
-    shape[1..].iter_mut().zip(padding).for_each(|(size, (before, after))| *size += before + after);
+    shape[1..].iter_mut().zip(padding).for_each(|(size, (before, after))| *size = sizes::sum([*before, *size, *after]));
     let strides = contiguous_strides(&shape);
     Array::new(&shape, |out| {
         for (side, (before, after)) in padding.iter().enumerate() {
@@ -100,6 +107,7 @@ pub enum Fold<'a> {
 
 struct Slide<'a> {
     windows: &'a Windows,
+    reach: usize, // from a window's start to the end of its furthest pixel
     fold: Fold<'a>,
     starts: Positions<'a, 1>,
     out: &'a mut [f32],
@@ -112,15 +120,18 @@ impl SimdOp for Slide<'_> {
     #[allow(clippy::needless_range_loop)] // indices keep the results in registers
     fn eval<I: Isa>(mut self, isa: I) {
         let (ops, values, channels) = (isa.f32(), self.windows.values(), self.windows.image.width());
-        let taps = &self.windows.taps[..];
+        let (taps, reach) = (&self.windows.taps[..], self.reach);
+        // It stands in for the windows that a last, short chunk lacks.
+        let first_window = values[..reach].as_ptr();
         for out in self.out.chunks_mut(PIXELS * channels) {
-            let (count, mut pixels) = (out.len() / channels, [values.as_ptr(); PIXELS]);
+            let (count, mut pixels) = (out.len() / channels, [first_window; PIXELS]);
             for (pixel, [start]) in pixels[..count].iter_mut().zip(&mut self.starts) {
-                *pixel = values[start as usize..][..taps[taps.len() - 1] + channels].as_ptr();
+                *pixel = values[start as usize..][..reach].as_ptr();
             }
             for channel in (0..channels).step_by(ops.len()) {
                 let left = channels - channel;
-                // SAFETY: each window was sliced above, `fold` checked the weights, and the mask ends with the channels.
+                // SAFETY: each window was sliced to `reach`, and `fold` checked the weights. `out` has `count` pixels,
+                // and the mask ends with the channels.
                 unsafe {
                     let results = match left >= ops.len() {
                         true => fold_vector::<I, true>(isa, self.fold, &pixels, taps, channel, channels),
@@ -141,6 +152,10 @@ impl SimdOp for Slide<'_> {
 }
 
 /// One vector of channels of several windows; `WHOLE` unless the channels end inside it.
+///
+/// # Safety
+/// Each of `pixels` must have `channels` floats at each tap, the weights as many for each tap, and the bias as many.
+/// `channel` must be less than `channels`, and by at least a vector if `WHOLE`.
 #[inline(always)]
 #[allow(clippy::needless_range_loop)]
 unsafe fn fold_vector<I: Isa, const WHOLE: bool>(
@@ -177,7 +192,7 @@ unsafe fn fold_vector<I: Isa, const WHOLE: bool>(
             results = [ops.splat(f32::NEG_INFINITY); PIXELS];
             for tap in taps {
                 for p in 0..PIXELS {
-                    results[p] = crate::layers::reduce::greater(isa, results[p], load!(pixels[p], tap));
+                    results[p] = greater(isa, results[p], load!(pixels[p], tap));
                 }
             }
         }

@@ -39,7 +39,18 @@ fn linear_term(x: Array, weight: Array, bias: Option<Array>) -> Option<Term> {
 /// The product of two batches of matrices, which broadcast.
 pub fn matmul<const D: usize>(a: Tensor<D>, b: Tensor<D>) -> Tensor<D> {
     let fast = || batched(Array::of(&a)?, Array::of(&b)?);
-    fast().map_or_else(|| a.matmul(b), Array::into_tensor)
+    fast().map_or_else(|| burn_matmul(a, b), Array::into_tensor)
+}
+
+/// Burn's product reads out of bounds on an empty batch.
+pub fn burn_matmul<const D: usize>(a: Tensor<D>, b: Tensor<D>) -> Tensor<D> {
+    let (left, right, axes) = (a.dims(), b.dims(), D.saturating_sub(2));
+    if !left[..axes].contains(&0) && !right[..axes].contains(&0) {
+        return a.matmul(b);
+    }
+    let batch = broadcast_shape(&left[..axes], &right[..axes]).filter(|_| left[axes + 1] == right[axes]);
+    let batch = batch.unwrap_or_else(|| panic!("cannot multiply {left:?} by {right:?}"));
+    Tensor::zeros([&batch[..], &[left[axes], right[axes + 1]]].concat(), (&a.device(), a.dtype()))
 }
 
 fn batched(a: Array, b: Array) -> Option<Array> {

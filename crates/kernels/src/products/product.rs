@@ -8,6 +8,7 @@ use crate::fusion::program::Program;
 use crate::products::tile::{self, ROWS, Strip};
 use crate::runtime::array::Array;
 use crate::runtime::memory::Buffer;
+use crate::runtime::sizes;
 use crate::runtime::strided::{self, Axis, Positions};
 use crate::runtime::threads::{self, Shared};
 
@@ -45,7 +46,7 @@ impl Packed {
                 let columns = first..end.min(first + widest);
                 let stride = columns.len().next_multiple_of(lanes);
                 panels.push(Panel { group, columns, start: len, stride });
-                len += stride * depth;
+                len = sizes::sum([len, sizes::product(&[stride, depth])]);
             }
         }
         let mut values = Buffer::new(len);
@@ -76,7 +77,8 @@ pub struct Rows<'a> {
 impl<'a> Rows<'a> {
     /// A row has a run of `run` elements at each of `taps`. Each group of columns has the runs that follow.
     pub fn new(values: &'a [f32], axes: Vec<Axis<1>>, taps: &[usize], run: usize) -> Self {
-        let depth = taps.len() * run;
+        let depth = sizes::product(&[taps.len(), run]);
+        let reach = sizes::sum([*taps.iter().max().expect("a row has a run"), run]);
         let size = depth.div_ceil(depth.div_ceil(DEPTH));
         let (mut blocks, mut room) = (Vec::<Vec<(usize, usize)>>::new(), 0);
         for &tap in taps {
@@ -94,7 +96,7 @@ impl<'a> Rows<'a> {
                 (offset, room) = (offset + len, room - len);
             }
         }
-        let (count, reach) = (axes.iter().map(|axis| axis.0).product(), taps.iter().max().unwrap() + run);
+        let count = axes.iter().fold(1, |count, axis| sizes::product(&[count, axis.0]));
         Self { values, axes, count, blocks, depth, reach, group_stride: run }
     }
 
@@ -105,6 +107,7 @@ impl<'a> Rows<'a> {
     }
 }
 
+/// `rows @ packed + bias`.
 pub struct Product<'a> {
     pub rows: &'a Rows<'a>,
     pub packed: &'a Packed,
@@ -115,10 +118,11 @@ impl Product<'_> {
     /// The whole product, on all threads.
     pub fn run(&self, out: &mut [f32], then: Option<&Program>) {
         let (count, Packed { panels, columns, depth, .. }) = (self.rows.count, self.packed);
+        assert_eq!(out.len(), sizes::product(&[count, *columns]));
         let (mut bands, mut spans) =
             (count.div_ceil(TASK_ROWS.max(threads::GRAIN / columns)), columns.div_ceil(TASK_COLUMNS));
         // Reading a weight takes as long as several multiply-adds, however few the rows are.
-        let wanted = (count.max(8) * columns * depth / LEAST_WORK).min(4 * threads::count());
+        let wanted = (count.max(8).saturating_mul(columns * depth) / LEAST_WORK).min(4 * threads::count());
         while bands * spans < wanted || (wanted > 1 && bands * spans < 4 * wanted && bands * spans % 2 == 1) {
             let (can_cut_rows, can_cut_columns) = (count / (bands + 1) >= ROWS, spans < panels.len());
             match (can_cut_rows, can_cut_columns) {
@@ -133,16 +137,17 @@ impl Product<'_> {
             // Threads divide the larger operand between them.
             let (band, span) =
                 if count > *columns { (task / spans, task % spans) } else { (task % bands, task / bands) };
-            let rows = band * tiles / bands * ROWS..count.min((band + 1) * tiles / bands * ROWS);
-            let panels = &panels[span * panels.len() / spans..(span + 1) * panels.len() / spans];
-            // SAFETY: each task has a block of the output to itself.
+            let tiles = sizes::share(tiles, bands, band);
+            let rows = tiles.start * ROWS..count.min(tiles.end * ROWS);
+            let panels = &panels[sizes::share(panels.len(), spans, span)];
+            // SAFETY: shares do not overlap, so each task has a block of the output to itself.
             unsafe { self.block(rows.clone(), panels, &out, rows.start * columns, *columns) };
             let (Some(program), [first, ..], [.., last]) = (then, panels, panels) else { return };
             let (left, right) = (first.columns.start, last.columns.end);
             let height = if spans == 1 { rows.len().max(1) } else { 1 };
             for row in rows.step_by(height) {
                 let part = row * columns + left..(row + height - 1) * columns + right;
-                // SAFETY: as above.
+                // SAFETY: the part lies in this task's block: it is a piece of one row, or else the block has whole rows.
                 program.run(part.start, unsafe { out.part(part) });
             }
         });
@@ -157,13 +162,19 @@ impl Product<'_> {
         unsafe { self.block(rows, &self.packed.panels, out, start, stride) }
     }
 
+    /// The block where these rows meet these panels, which are some of `packed`'s in their order.
+    ///
+    /// # Safety
+    /// Nothing else may touch the panels' columns in the rows of `out` that begin at `start` and lie `stride` apart.
     unsafe fn block(&self, rows: Range<usize>, panels: &[Panel], out: &Shared, start: usize, stride: usize) {
         let (Rows { values, axes, blocks, depth, reach, group_stride, .. }, packed) = (self.rows, self.packed);
         let starts: Vec<_> = Positions::new(axes, rows.start).take(rows.len()).map(|[at]| at as usize).collect();
         let (Some(&furthest), Some(last)) = (starts.iter().max(), panels.last()) else { return };
-        assert!(furthest.saturating_add(reach + last.group * group_stride) <= values.len());
+        // A negative start has become too large, and fails here too.
+        assert!(sizes::sum([furthest, sizes::extent(last.group + 1, *group_stride, *reach)]) <= values.len());
         assert!(*depth == packed.depth && self.bias.is_none_or(|bias| bias.len() == packed.columns));
-        let out = out.pointer(start..start + (rows.len() - 1) * stride + last.columns.end);
+        assert!(last.columns.end <= stride);
+        let out = out.pointer(start..sizes::sum([start, sizes::extent(rows.len(), stride, last.columns.end)]));
         let row_of = |panel: &Panel, k: usize| packed.values.as_ptr().wrapping_add(panel.start + k * panel.stride);
         let mut k = 0;
         for runs in blocks {
@@ -189,7 +200,8 @@ impl Product<'_> {
                     out_stride: stride,
                     ahead,
                 };
-                // SAFETY: the assertions above cover the input, the panel, the bias and the output.
+                // SAFETY: the assertions above cover the input, the bias and the output, since no run ends past `reach`.
+                // The runs of all blocks add up to `depth`, and `Packed::new` gave each panel that many rows.
                 unsafe { strip.multiply() };
             }
             k = next_k;

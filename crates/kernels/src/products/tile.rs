@@ -42,7 +42,11 @@ pub struct Strip<'a> {
 
 impl Strip<'_> {
     /// # Safety
-    /// All that the fields describe must lie inside its buffer, and nothing else may touch the output.
+    /// - `width` is at least 1, and at most that of a panel in [`widths`].
+    /// - For each row and run, `input` has the run's length from `row + offset` on.
+    /// - `panel` has a padded row for each element of the runs.
+    /// - `out`, and `initial` unless it is null, have `width` floats for each row, at their strides.
+    /// - Nothing else touches those of `out`, and they do not overlap.
     pub unsafe fn multiply(self) {
         Checked(self).dispatch()
     }
@@ -55,7 +59,7 @@ impl SimdOp for Checked<'_> {
 
     #[inline(always)]
     fn eval<I: Isa>(self, isa: I) {
-        // SAFETY: only `Strip::multiply` makes this.
+        // SAFETY: only `Strip::multiply` makes this, and a panel has at most four vectors.
         unsafe {
             match self.0.width.div_ceil(isa.f32().len()) {
                 1 => tiles::<I, 1>(isa, self.0),
@@ -67,6 +71,8 @@ impl SimdOp for Checked<'_> {
     }
 }
 
+/// # Safety
+/// As for [`Strip::multiply`], and the strip's width ends in its vector number `VECTORS`.
 #[inline(always)]
 unsafe fn tiles<I: Isa, const VECTORS: usize>(isa: I, mut strip: Strip) {
     // The tiles share out the fetching of the next panel.
@@ -78,7 +84,7 @@ unsafe fn tiles<I: Isa, const VECTORS: usize>(isa: I, mut strip: Strip) {
             7 | 8 => 4,
             _ => ROWS,
         };
-        // SAFETY: the strip has that many rows.
+        // SAFETY: the caller's promise holds for the rows that are left, and `count` is at most their number.
         strip.ahead = unsafe {
             match count {
                 1 => tile::<I, 1, VECTORS>(isa, &strip, pace),
@@ -95,7 +101,10 @@ unsafe fn tiles<I: Isa, const VECTORS: usize>(isa: I, mut strip: Strip) {
     }
 }
 
-/// Indices, and not iterators or closures, keep the sums in registers.
+/// Indices, and not iterators or closures, keep the sums in registers. Returns how far the fetching has come.
+///
+/// # Safety
+/// As for [`tiles`] with `V` vectors, and the strip has at least `M` rows.
 #[inline(always)]
 #[allow(clippy::needless_range_loop)]
 unsafe fn tile<I: Isa, const M: usize, const V: usize>(isa: I, strip: &Strip, pace: usize) -> *const f32 {

@@ -7,6 +7,7 @@ use burn::backend::{BackendTensor, DispatchAutodiffContext, DispatchTensor, Disp
 use burn::tensor::{DType, Int, Tensor};
 
 use crate::runtime::memory::Buffer;
+use crate::runtime::sizes;
 use crate::runtime::strided::{self, Strided};
 
 #[derive(Clone)]
@@ -21,18 +22,23 @@ fn on_flex(x: DispatchTensor) -> Option<FlexTensor> {
     else {
         return None;
     };
-    (x.layout().num_elements() > 0).then_some(x)
+    let shape = x.layout().shape();
+    // The product panics for a broadcast view with more elements than can be counted.
+    (!shape.contains(&0) && sizes::product(shape) > 0).then_some(x)
 }
 
+/// The buffer of floats of any width, if the kernels can reach it.
 pub fn floats<const D: usize>(x: &Tensor<D>) -> Option<FlexTensor> {
     on_flex(x.clone().into_dispatch())
 }
 
+/// The buffer of integers of any width, if the kernels can reach it.
 pub fn integers<const D: usize>(x: &Tensor<D, Int>) -> Option<FlexTensor> {
     on_flex(x.clone().into_dispatch())
 }
 
 impl Array {
+    /// `None` if the work is for Burn.
     pub fn of<const D: usize>(x: &Tensor<D>) -> Option<Self> {
         floats(x).filter(|x| x.dtype() == DType::F32).map(Self)
     }
@@ -49,7 +55,7 @@ impl Array {
 
     /// A contiguous array, all of whose elements `fill` sets.
     pub fn new(shape: &[usize], fill: impl FnOnce(&mut [f32])) -> Self {
-        let mut buffer = Buffer::new(shape.iter().product());
+        let mut buffer = Buffer::new(sizes::product(shape));
         fill(&mut buffer);
         Self(FlexTensor::new(buffer.into_bytes(), Layout::contiguous(shape.into()), DType::F32))
     }
@@ -103,7 +109,8 @@ impl Array {
         Some(&mut self.0.try_storage_mut()?[start..end])
     }
 
-    pub fn view(self, shape: &[usize], strides: Vec<isize>) -> Self {
+    fn view(self, shape: &[usize], strides: Vec<isize>) -> Self {
+        assert!(shape.len() == strides.len() && sizes::product(shape) > 0);
         let layout = Layout::new(shape.into(), strides, self.offset());
         Self(self.0.with_layout(layout))
     }
@@ -132,6 +139,7 @@ impl Array {
         self.axes().any(|(size, stride)| size > 1 && stride == 0)
     }
 
+    /// The size and the stride of each.
     pub fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> {
         self.shape().iter().copied().zip(self.strides().iter().copied())
     }
@@ -159,7 +167,7 @@ impl Array {
 
     /// A view where the strides allow one, else a copy.
     pub fn reshape(self, shape: &[usize]) -> Self {
-        assert_eq!(self.len(), shape.iter().product::<usize>(), "cannot reshape {:?} to {shape:?}", self.shape());
+        assert_eq!(self.len(), sizes::product(shape), "cannot reshape {:?} to {shape:?}", self.shape());
         let mut runs = strided::merged(self.axes().map(|(size, stride)| (size, [stride])));
         let mut strides = vec![1; shape.len()];
         for (stride, &size) in strides.iter_mut().zip(shape).rev().filter(|(_, size)| **size > 1) {
@@ -189,6 +197,7 @@ pub fn channels_last(rank: usize) -> Vec<usize> {
     [0].into_iter().chain(2..rank).chain([1]).collect()
 }
 
+/// Over as many axes as the shorter shape has. `None` if they do not broadcast.
 pub fn broadcast_shape(a: &[usize], b: &[usize]) -> Option<Vec<usize>> {
-    a.iter().zip(b).map(|(&a, &b)| (a == b || a == 1 || b == 1).then_some(a.max(b))).collect()
+    a.iter().zip(b).map(|(&a, &b)| (a == b || a == 1 || b == 1).then_some(if a == 1 { b } else { a })).collect()
 }

@@ -6,6 +6,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use burn_std::{AccessError, AccessPolicy, AllocationController, AllocationProperty, Bytes};
 
+use crate::runtime::sizes;
+
 const ALIGNMENT: usize = 64; // bytes: a cache line, and the widest vector
 const SMALLEST_KEPT: usize = 1 << 10; // floats
 const MOST_KEPT: usize = 1 << 27; // floats, in all
@@ -30,7 +32,7 @@ pub struct Buffer {
 
 impl Buffer {
     pub fn new(len: usize) -> Self {
-        let needed = len + ALIGNMENT / size_of::<f32>();
+        let needed = sizes::sum([len, ALIGNMENT / size_of::<f32>()]);
         let reused = (needed >= SMALLEST_KEPT).then(|| {
             let mut spare = spare();
             let fitting = spare.iter().rposition(|block| (needed..2 * needed).contains(&block.len()));
@@ -88,6 +90,8 @@ impl AllocationController for Buffer {
         Ok(unsafe { std::slice::from_raw_parts(self.as_ptr().cast(), size_of_val(&**self)) })
     }
 
+    /// # Safety
+    /// Only initialised bytes may be written.
     unsafe fn memory_mut(&mut self, _: AccessPolicy) -> Result<&mut [MaybeUninit<u8>], AccessError> {
         // SAFETY: as above, and the caller promises to write only initialised bytes.
         Ok(unsafe { std::slice::from_raw_parts_mut(self.as_mut_ptr().cast(), size_of_val(&**self)) })

@@ -1,5 +1,6 @@
 //! Reads and copies arrays of any strides.
 
+use crate::runtime::sizes;
 use crate::runtime::threads::{self, GRAIN, Shared};
 
 /// A size, and its stride in each of several arrays.
@@ -35,6 +36,7 @@ pub fn merged<const N: usize>(axes: impl Iterator<Item = Axis<N>>) -> Vec<Axis<N
     if runs.is_empty() { vec![(1, [1; N])] } else { runs }
 }
 
+/// Where the element with this number lies in each array.
 #[inline(always)]
 pub fn position<const N: usize>(axes: impl DoubleEndedIterator<Item = Axis<N>>, mut number: usize) -> [isize; N] {
     let mut position = [0; N];
@@ -79,6 +81,7 @@ impl<const N: usize> Iterator for Positions<'_, N> {
     }
 }
 
+/// Fills `out` with the elements that lie `stride` apart from `start` on.
 #[inline(always)]
 pub fn read_run(storage: &[f32], start: usize, stride: isize, out: &mut [f32]) {
     match stride {
@@ -128,17 +131,18 @@ impl<'a> Reader<'a> {
 }
 
 pub fn contiguous_strides(shape: &[usize]) -> Vec<usize> {
-    (1..=shape.len()).map(|axis| shape[axis..].iter().product()).collect()
+    (1..=shape.len()).map(|axis| sizes::product(&shape[axis..])).collect()
 }
 
 /// Copies `x` into a contiguous array of this shape, with its first element at `start`.
 pub fn write(x: Strided, out: &mut [f32], shape: &[usize], start: usize) {
     assert!(x.shape.len() == shape.len() && x.shape.iter().zip(shape).all(|(own, room)| own <= room));
+    assert!(sizes::product(shape) == out.len() && start < out.len());
     let axes = x.axes().zip(contiguous_strides(shape));
     let mut outer = merged(axes.map(|((size, from), to)| (size, [from, to as isize])));
     let (run, [stride, _]) = outer.pop_if(|(_, [_, to])| *to == 1).unwrap_or((1, [1, 1]));
     let piece = run.min(if stride.abs() > 1 { TILE } else { GRAIN });
-    let (rows, rows_per_task) = (x.shape.iter().product::<usize>() / run, GRAIN / piece);
+    let (rows, rows_per_task) = (sizes::product(x.shape) / run, GRAIN / piece);
     let (storage, offset, out, bands) = (x.storage, x.offset, Shared::new(out), rows.div_ceil(rows_per_task));
     // Short rows are many, and are shared among the tasks with all of their pieces.
     let pieces_per_task = (rows_per_task / rows).max(1);
@@ -149,7 +153,8 @@ pub fn write(x: Strided, out: &mut [f32], shape: &[usize], start: usize) {
             let count = piece.min(run - column);
             for [from, to] in Positions::new(&outer, first_row).take(rows_per_task.min(rows - first_row)) {
                 let to = start + to as usize + column;
-                // SAFETY: `x` fits into the shape, so no two of its elements have the same place.
+                // SAFETY: `x` fits into the shape, so no two of its elements have the same place, and each piece has
+                // one task. All three terms of `to` are below the length of `out`, so their sum has not wrapped.
                 let out = unsafe { out.part(to..to + count) };
                 read_run(storage, offset.wrapping_add_signed(from + column as isize * stride), stride, out);
             }

@@ -13,7 +13,11 @@ use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 
+use crate::runtime::sizes;
+
 const WATCH: Duration = Duration::from_micros(500);
+/// A thread may take up helping while it waits inside the host's own work, which it must get back to.
+const LONGEST_STAY: Duration = Duration::from_millis(10);
 /// Elements of simple work that are worth a task of their own.
 pub const GRAIN: usize = 1 << 13;
 
@@ -23,6 +27,7 @@ static POSTED: AtomicUsize = AtomicUsize::new(0); // jobs so far
 static HELPERS: AtomicUsize = AtomicUsize::new(0); // spawned, and not yet gone
 static VISITORS: AtomicUsize = AtomicUsize::new(0); // helpers that may hold a reference to the job
 
+/// Of the pool that the caller is in, or else of the global one.
 pub fn count() -> usize {
     rayon::current_num_threads()
 }
@@ -63,14 +68,15 @@ pub fn for_each(tasks: usize, task: &(dyn Fn(usize) + Sync)) {
     if rayon::current_thread_index().is_some() || TAKEN.swap(true, SeqCst) {
         return (0..tasks).into_par_iter().for_each(task);
     }
-    let share = |k: usize| Share { next: (k * tasks / threads).into(), end: (k + 1) * tasks / threads };
-    let shares = (0..threads).map(share).collect();
+    let ranges = (0..threads).map(|k| sizes::share(tasks, threads, k));
+    let shares = ranges.map(|range| Share { next: range.start.into(), end: range.end }).collect();
     let job = Job { task, shares, arrivals: 1.into(), panicked: false.into() };
-    JOB.store((&raw const job).cast_mut().cast(), SeqCst);
-    POSTED.fetch_add(1, SeqCst);
     for _ in HELPERS.fetch_max(threads - 1, SeqCst)..threads - 1 {
         rayon::spawn(help);
     }
+    // Nothing unwinds from here until the visitors have left: `work` catches a task's panic.
+    JOB.store((&raw const job).cast_mut().cast(), SeqCst);
+    POSTED.fetch_add(1, SeqCst);
     job.work(0);
     JOB.store(null_mut(), SeqCst);
     wait_until(|| VISITORS.load(SeqCst) == 0);
@@ -79,8 +85,8 @@ pub fn for_each(tasks: usize, task: &(dyn Fn(usize) + Sync)) {
 }
 
 fn help() {
-    let mut seen = 0;
-    loop {
+    let (arrival, mut seen, mut stays) = (Instant::now(), 0, true);
+    while stays {
         let start = Instant::now();
         wait_until(|| POSTED.load(SeqCst) != seen || start.elapsed() > WATCH);
         if POSTED.load(SeqCst) == seen {
@@ -92,6 +98,10 @@ fn help() {
         // SAFETY: the caller withdraws its job, and keeps it alive until no visitor is left.
         if let Some(job) = unsafe { JOB.load(SeqCst).as_ref() } {
             job.work(job.arrivals.fetch_add(1, Relaxed));
+        }
+        stays = arrival.elapsed() < LONGEST_STAY;
+        if !stays {
+            HELPERS.fetch_sub(1, SeqCst); // before the caller goes on, so that its next job gets a new helper
         }
         VISITORS.fetch_sub(1, SeqCst);
     }
@@ -113,14 +123,15 @@ fn wait_until(condition: impl Fn() -> bool) {
 pub fn for_each_chunk(values: &mut [f32], size: usize, task: &(dyn Fn(usize, &mut [f32]) + Sync)) {
     let (len, values) = (values.len(), Shared::new(values));
     for_each(len.div_ceil(size), &|k| {
+        let first = k * size; // less than `len`
         // SAFETY: each task has a run of its own.
-        task(k * size, unsafe { values.part(k * size..len.min((k + 1) * size)) })
+        task(first, unsafe { values.part(first..first + size.min(len - first)) })
     });
 }
 
 /// A chunk's size in elements, for rows of this width whose elements each cost so many steps.
 pub fn whole_rows(width: usize, cost: usize) -> usize {
-    GRAIN.div_ceil(width * cost) * width
+    GRAIN.div_ceil(width.saturating_mul(cost)) * width
 }
 
 /// A result of which several tasks write their own parts.

@@ -13,11 +13,13 @@ pub fn reshape<const D: usize, const R: usize>(x: Tensor<D>, shape: [usize; R]) 
     }
 }
 
+/// Adds an axis of size 1.
 pub fn unsqueeze_dim<const D: usize, const R: usize>(x: Tensor<D>, axis: usize) -> Tensor<R> {
     let dims = x.dims();
     reshape(x, std::array::from_fn(|k| if k == axis { 1 } else { dims[k - usize::from(k > axis)] }))
 }
 
+/// Removes an axis of size 1.
 pub fn squeeze_dim<const D: usize, const R: usize>(x: Tensor<D>, axis: usize) -> Tensor<R> {
     let dims = x.dims();
     reshape(x, std::array::from_fn(|k| dims[k + usize::from(k >= axis)]))

@@ -6,9 +6,11 @@ use crate::{assert_close, for_each_case, values};
 
 type Pair = (&'static str, fn(Lazy<1>) -> Lazy<1>, fn(Tensor<1>) -> Tensor<1>);
 
-const FUNCTIONS: [Pair; 21] = [
+pub const FUNCTIONS: [Pair; 23] = [
     ("abs", Lazy::abs, Tensor::abs),
     ("clamp", |x| x.clamp(-1.0, 0.5), |x| x.clamp(-1.0, 0.5)),
+    ("clamp_max", |x| x.clamp_max(0.5), |x| x.clamp_max(0.5)),
+    ("clamp_min", |x| x.clamp_min(0.5), |x| x.clamp_min(0.5)),
     ("cos", Lazy::cos, Tensor::cos),
     ("erf", Lazy::erf, Tensor::erf),
     ("exp", Lazy::exp, Tensor::exp),
@@ -45,6 +47,17 @@ fn functions_agree_on_every_kind_of_number() {
         }
     }
     assert!(faults.is_empty(), "{faults:#?}");
+}
+
+#[test]
+fn functions_on_any_length_and_stride() {
+    for_each_case(|random| {
+        let shape = random.sizes([1100]);
+        let x = random.tensor(shape);
+        for (_, fast, on_burn) in FUNCTIONS {
+            assert_close(fast(lazy(x.clone())).eval(), on_burn(x.clone()));
+        }
+    });
 }
 
 #[test]
@@ -96,18 +109,5 @@ fn reshaping_and_joining() {
         other[axis] = random.size(9);
         let parts = vec![random.tensor(other), x, random.tensor(other)];
         assert_close(kernels::cat(parts.clone(), axis), Tensor::cat(parts, axis));
-    });
-}
-
-#[test]
-fn callers_on_many_threads_do_not_disturb_each_other() {
-    std::thread::scope(|scope| {
-        for k in 0..6 {
-            scope.spawn(move || {
-                let start = Tensor::<1>::full([40_000], k, &Device::default());
-                let end = (0..50).fold(start.clone(), |x, _| (lazy(x) + 1.0).eval());
-                assert_close(end, start + 50);
-            });
-        }
     });
 }

@@ -73,17 +73,39 @@ transposed_tests! {
     conv_transpose2d, 9;
 }
 
-#[test]
-fn pooling() {
-    for_each_case(|random| {
-        let (input, [_, _, tall, wide], ConvOptions { stride, dilation, .. }) = geometry(random, 20);
-        let (x, padding) = (random.tensor(input), [tall, wide].map(|size| random.0.usize(..=size / 2)));
-        let max = MaxPoolOptions::new([tall, wide]).with_stride(stride).with_padding(padding).with_dilation(dilation);
-        assert_close(kernels::max_pool2d(x.clone(), max.clone()).eval(), module::max_pool2d(x.clone(), max));
-        let mean = AvgPoolOptions::new([tall, wide]).with_stride(stride).with_padding(padding);
-        let mean = mean.with_count_include_pad(random.0.bool());
-        assert_close(kernels::avg_pool2d(x.clone(), mean.clone()).eval(), module::avg_pool2d(x, mean));
-    });
+macro_rules! pooling_tests {
+    ($($max:ident, $avg:ident, $side:literal;)*) => {$(
+        #[test]
+        fn $max() {
+            for_each_case(|random| {
+                let (input, weight, ConvOptions { stride, dilation, .. }) = geometry(random, $side);
+                let (x, kernel) = (random.tensor(input), std::array::from_fn(|side| weight[side + 2]));
+                let mut options = MaxPoolOptions::new(kernel).with_stride(stride).with_dilation(dilation);
+                (options.padding, options.ceil_mode) = (padding(random, kernel), random.0.u8(..4) == 0);
+                assert_close(kernels::$max(x.clone(), options.clone()).eval(), module::$max(x, options));
+            });
+        }
+
+        #[test]
+        fn $avg() {
+            for_each_case(|random| {
+                let (input, weight, ConvOptions { stride, .. }) = geometry(random, $side);
+                let (x, kernel) = (random.tensor(input), std::array::from_fn(|side| weight[side + 2]));
+                let mut options = AvgPoolOptions::new(kernel).with_stride(stride).with_count_include_pad(random.0.bool());
+                (options.padding, options.ceil_mode) = (padding(random, kernel), random.0.u8(..4) == 0);
+                assert_close(kernels::$avg(x.clone(), options.clone()).eval(), module::$avg(x, options));
+            });
+        }
+    )*};
+}
+
+fn padding<const N: usize>(random: &mut Random, kernel: [usize; N]) -> [(usize, usize); N] {
+    kernel.map(|size| (random.0.usize(..=size / 2), random.0.usize(..=size / 2)))
+}
+
+pooling_tests! {
+    max_pool1d, avg_pool1d, 300;
+    max_pool2d, avg_pool2d, 20;
 }
 
 #[test]

@@ -1,14 +1,26 @@
 //! Each kernel against Burn's own operation, on random sizes and strides.
 
 mod elementwise;
+mod empty;
 mod images;
+mod modules;
+mod overflow;
 mod products;
 mod rows;
+mod threads;
 
 use burn::prelude::*;
+use burn::tensor::DType;
 use fastrand::Rng;
 
 const CASES: u64 = 60;
+
+#[derive(Clone, Copy)]
+enum View {
+    Cropped,
+    Broadcast,
+    Flipped,
+}
 
 struct Random(Rng);
 
@@ -23,24 +35,40 @@ impl Random {
         most.map(|most| self.size(most))
     }
 
-    /// A view with its axes in any order, which may be cropped, flipped or broadcast.
+    /// A view with its axes in any order, each of which may be cropped, flipped or broadcast.
     fn tensor<const D: usize>(&mut self, shape: [usize; D]) -> Tensor<D> {
         let mut order: [usize; D] = std::array::from_fn(|axis| axis);
         if self.0.bool() {
             self.0.shuffle(&mut order);
         }
-        let (axis, oddity) = (self.0.usize(..D), self.0.u8(..6));
-        let mut sizes = shape;
-        sizes[axis] = [shape[axis] + 3, 1].get(oddity as usize).copied().unwrap_or(shape[axis]);
+        let views = shape.map(|_| {
+            self.0.choice([View::Cropped, View::Broadcast, View::Flipped]).filter(|_| self.0.usize(..=D) == 0)
+        });
+        let sizes: [usize; D] = std::array::from_fn(|axis| match views[axis] {
+            Some(View::Cropped) => shape[axis] + 3,
+            Some(View::Broadcast) => 1,
+            _ => shape[axis],
+        });
         let values: Vec<_> = (0..sizes.iter().product()).map(|_| self.0.f32() * 4.0 - 2.0).collect();
         let stored = Tensor::<D>::from_data(TensorData::new(values, order.map(|k| sizes[k])), &Device::default());
         let x = stored.permute(std::array::from_fn::<_, D, _>(|k| order.iter().position(|&at| at == k).unwrap()));
-        match oddity {
-            0 => x.narrow(axis, 2, shape[axis]),
-            1 => x.expand(shape),
-            2 => x.flip([axis]),
+        let x = (0..D).fold(x, |x, axis| match views[axis] {
+            Some(View::Cropped) => x.narrow(axis, 2, shape[axis]),
+            Some(View::Flipped) => x.flip([axis]),
             _ => x,
+        });
+        if x.dims() == shape { x } else { x.expand(shape) }
+    }
+
+    /// Both ends of the span are included.
+    fn integers<const D: usize>(&mut self, shape: [usize; D], span: [i32; 2], dtype: DType) -> Tensor<D, Int> {
+        let (mut sizes, transposed) = (shape, self.0.bool());
+        if transposed {
+            sizes.swap(0, D - 1);
         }
+        let values: Vec<_> = (0..shape.iter().product()).map(|_| self.0.i32(span[0]..=span[1])).collect();
+        let x = Tensor::from_data(TensorData::new(values, sizes), (&Device::default(), dtype));
+        if transposed { x.swap_dims(0, D - 1) } else { x }
     }
 
     fn maybe<const D: usize>(&mut self, shape: [usize; D]) -> Option<Tensor<D>> {

@@ -5,7 +5,7 @@ use burn::prelude::*;
 use burn::tensor::{DType, activation, module};
 use pyburnonnx_kernels::{self as kernels, LazyLayer};
 
-use crate::{Random, assert_close, for_each_case};
+use crate::{assert_close, for_each_case};
 
 #[test]
 fn linear_with_steps_after_it() {
@@ -108,23 +108,18 @@ fn a_hidden_key_has_no_effect_whatever_it_holds() {
     });
 }
 
-fn integers<const D: usize>(random: &mut Random, shape: [usize; D], span: [i32; 2], dtype: DType) -> Tensor<D, Int> {
-    let values: Vec<_> = (0..shape.iter().product()).map(|_| random.0.i32(span[0]..=span[1])).collect();
-    Tensor::from_data(TensorData::new(values, shape), (&Device::default(), dtype))
-}
-
 #[test]
 fn weights_of_8_bits() {
     for_each_case(|random| {
         let [rows, depth, columns] = random.sizes([40, 300, 90]);
         let kinds = [([-128, 127], DType::I8), ([-64, 63], DType::I8), ([0, 255], DType::U8), ([64, 191], DType::U8)];
         let (span, dtype) = kinds[random.0.usize(..4)];
-        let (weight, per_column) = (integers(random, [depth, columns], span, dtype), random.broadcastable([columns]));
-        let zero = random.0.bool().then(|| integers(random, per_column, span, dtype));
+        let (weight, per_column) = (random.integers([depth, columns], span, dtype), random.broadcastable([columns]));
+        let zero = random.0.bool().then(|| random.integers(per_column, span, dtype));
         let (scale, bias) = (random.tensor(per_column), random.tensor([columns]));
         // Inputs that lie on their steps, which span -50 to 205 halves.
         let ends = Tensor::<2>::from_data([[-25.0], [102.5]], &Device::default()).expand([2, depth]);
-        let x = Tensor::cat(vec![integers(random, [rows, depth], [-50, 205], DType::I32).float() / 2, ends], 0);
+        let x = Tensor::cat(vec![random.integers([rows, depth], [-50, 205], DType::I32).float() / 2, ends], 0);
         let centred = zero.iter().fold(weight.clone().float(), |w, zero| w - zero.clone().float().unsqueeze());
         let expected = x.clone().matmul(centred) * scale.clone().unsqueeze() + bias.clone().unsqueeze();
         assert_close(kernels::quantized_linear(x, weight, zero, scale, Some(bias)).eval(), expected);
@@ -132,18 +127,10 @@ fn weights_of_8_bits() {
 }
 
 #[test]
-fn an_empty_batch_falls_back() {
-    let (x, random) = (Tensor::<3>::empty([0, 2, 5], &Device::default()), &mut Random(fastrand::Rng::with_seed(0)));
-    assert_eq!(kernels::linear(x.clone(), random.tensor([5, 3]), None).eval().dims(), [0, 2, 3]);
-    let weight = integers(random, [5, 3], [-9, 9], DType::I8);
-    assert_eq!(kernels::quantized_linear(x, weight, None, random.tensor([1]), None).eval().dims(), [0, 2, 3]);
-}
-
-#[test]
 fn weights_of_4_bits() {
     for_each_case(|random| {
         let ([rows, blocks, outputs], bytes) = (random.sizes([20, 9, 70]), 4 << random.0.usize(..5));
-        let [low, high] = [(); 2].map(|_| integers(random, [outputs, blocks, bytes], [0, 15], DType::I32));
+        let [low, high] = [(); 2].map(|_| random.integers([outputs, blocks, bytes], [0, 15], DType::I32));
         let weight = (low.clone() + high.clone() * 16).cast(DType::U8);
         let (scales, zeros) = (random.tensor([outputs, blocks]), random.maybe([outputs, blocks]));
         let depth = 2 * bytes * blocks - random.0.usize(..4) / 3;
