@@ -122,19 +122,24 @@ fn inside_a_pool_inside_the_global_pool() {
 #[test]
 fn the_host_gets_its_threads_back_from_a_model_that_never_rests() {
     without_hanging(|| {
-        let (done, other) = (AtomicBool::new(false), pool(1));
+        let threads = rayon::current_num_threads();
+        let (other, start, done) = (pool(threads), Barrier::new(threads + 1), AtomicBool::new(false));
         thread::scope(|scope| {
             scope.spawn(|| {
-                let (mut x, mut rounds) = (Tensor::<1>::zeros([20_000], &Device::default()), 0.0);
+                let (mut x, mut rounds) = (Tensor::<1>::zeros([9000], &Device::default()), 0.0);
+                start.wait();
                 while !done.load(Relaxed) {
                     (x, rounds) = ((lazy(x) + 1.0).eval(), rounds + 1.0);
                 }
                 assert!(values(x).iter().all(|&sum| sum == rounds));
             });
-            // While a thread waits for the other pool, it is free to take up the kernels' work.
-            for _ in 0..10 {
-                rayon::broadcast(|_| other.install(|| thread::sleep(Duration::from_millis(2))));
-            }
+            // The model starts when each thread waits for the other pool, and so is free to take up the kernels' work.
+            rayon::broadcast(|_| {
+                other.install(|| {
+                    start.wait();
+                    thread::sleep(Duration::from_millis(5));
+                })
+            });
             done.store(true, Relaxed);
         });
     });
