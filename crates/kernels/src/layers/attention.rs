@@ -102,6 +102,7 @@ fn fast([query, key, value]: [Array; 3], bias: Option<Array>, scoring: Scoring) 
     let bias = bias.map(|bias| bias.with_dense_rows().broadcast(&scores_shape));
     // Each task packs a head's keys and values, so a head is divided only to feed idle threads.
     let parts = (2 * threads::count()).div_ceil(batch * heads).min(length.div_ceil(QUERIES));
+    let scale = scoring.scale as f32;
     // The heads of a query lie together, as the next layer wants them.
     let out = Array::new(&[batch, length, heads, width], |out| {
         let out = Shared::new(out);
@@ -120,7 +121,10 @@ fn fast([query, key, value]: [Array; 3], bias: Option<Array>, scoring: Scoring) 
                 for (number, row) in (head * length + first..).zip(scores.chunks_mut(stride).take(count)) {
                     let (row, bias) =
                         (&mut row[..keys], bias.as_ref().map(|x| &x.storage()[x.position(3, number)..][..keys]));
-                    Softmax { row, scale: scoring.scale as f32, bias, masks: scoring.masks }.dispatch();
+                    match scoring.masks {
+                        true => Softmax::<true> { row, scale, bias }.dispatch(),
+                        false => Softmax::<false> { row, scale, bias }.dispatch(),
+                    }
                     if scoring.zeroes_nan && row[0].is_nan() {
                         row.fill(0.0);
                     }

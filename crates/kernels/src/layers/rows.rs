@@ -36,20 +36,17 @@ pub fn softmax<const D: usize>(x: Tensor<D>, axis: usize) -> Tensor<D> {
 
 fn softmax_of(x: Array, axis: usize) -> Array {
     let order: Vec<_> = (0..x.rank()).filter(|&other| other != axis).chain([axis]).collect();
-    map_rows(x.permute(&order), &|row| Softmax { row, scale: 1.0, bias: None, masks: false }.dispatch())
-        .unpermute(&order)
+    map_rows(x.permute(&order), &|row| Softmax::<false> { row, scale: 1.0, bias: None }.dispatch()).unpermute(&order)
 }
 
 /// A mask hides a score with a bias of this or less.
 pub const HIDDEN: f32 = -1e30;
 
-/// Of `row * scale + bias`.
-pub struct Softmax<'a> {
+/// Of `row * scale + bias`. If `MASKS`, a bias of [`HIDDEN`] or less replaces the element.
+pub struct Softmax<'a, const MASKS: bool> {
     pub row: &'a mut [f32],
     pub scale: f32,
     pub bias: Option<&'a [f32]>,
-    /// Whether a bias of [`HIDDEN`] or less replaces the element.
-    pub masks: bool,
 }
 
 /// Replaces each vector of a row. The last one is filled up with `$filler`.
@@ -72,12 +69,12 @@ macro_rules! update {
     }};
 }
 
-impl SimdOp for Softmax<'_> {
+impl<const MASKS: bool> SimdOp for Softmax<'_, MASKS> {
     type Output = ();
 
     #[inline(always)]
     fn eval<I: Isa>(self, isa: I) {
-        let (ops, Self { row, scale, bias, masks }) = (isa.f32(), self);
+        let (ops, Self { row, scale, bias }) = (isa.f32(), self);
         let (mut greatest, mut total) = (ops.splat(f32::NEG_INFINITY), ops.zero());
         // The filler is NaN, which is never the greater.
         update!(ops, row, f32::NAN, |k, x| {
@@ -86,7 +83,7 @@ impl SimdOp for Softmax<'_> {
                     let bias =
                         if k + ops.len() <= bias.len() { ops.load(&bias[k..]) } else { ops.load_pad(&bias[k..]).0 };
                     let sum = ops.mul_add(x, ops.splat(scale), bias);
-                    if masks { ops.select(bias, sum, ops.le(bias, ops.splat(HIDDEN))) } else { sum }
+                    if MASKS { ops.select(bias, sum, ops.le(bias, ops.splat(HIDDEN))) } else { sum }
                 }
                 None => ops.mul(x, ops.splat(scale)),
             };
