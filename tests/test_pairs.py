@@ -1,5 +1,6 @@
 """Code and weights stay a pair, or fail to load."""
 
+import os
 import signal
 import struct
 import subprocess
@@ -13,7 +14,8 @@ import pytest
 
 from pyburnonnx import ModelGen
 from pyburnonnx.modelgen import settings_from
-from tests.support.models import DIGITS, integers, normal, parse
+from pyburnonnx.settings import VERSION
+from tests.support.models import DIGITS, ROOT, integers, normal, parse
 from tests.support.programs import cargo
 from tests.support.projects import BURN, PRELUDE, write_project
 
@@ -205,3 +207,18 @@ def test_the_mark_covers_wiring_and_attributes_but_not_names(mark):
     plain = of("h = Sub(a, b) y = Elu(h)")
     assert of("other = Sub(a, b) y = Elu(other)") == plain
     assert len({plain, of("h = Sub(b, a) y = Elu(h)"), of("h = Sub(a, b) y = Elu<alpha=2.0>(h)")}) == 3
+
+
+@pytest.mark.parametrize("second", ["b/model.onnx", "b/Model.onnx"])
+def test_the_build_crate_refuses_inputs_that_are_named_alike(second, tmp_path):
+    saved(layer("Neg"), tmp_path / "a")
+    saved(layer("Abs"), tmp_path / "b").rename(tmp_path / second)
+    (tmp_path / "main.rs").write_text(f"""#![allow(dead_code)]
+        #[path = r"{ROOT / "crates/build/src/lib.rs"}"] mod build;
+        use build::ModelGen;
+        fn main() {{ ModelGen::new().input("a/model.onnx").input("{second}").out_dir("out").run_from_cli(); }}""")
+    environment = os.environ | {"CARGO_PKG_VERSION": VERSION}
+    subprocess.run(["rustc", "--edition=2024", "main.rs"], cwd=tmp_path, env=environment, check=True)
+    done = subprocess.run([tmp_path / "main"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode and "one would overwrite the other" in done.stderr
+    assert not (tmp_path / "out").exists()

@@ -10,6 +10,7 @@
 //! It starts the Python that `PYBURNONNX_PYTHON` names, or else `pyburnonnx` on the `PATH`.
 
 use std::{
+    collections::HashMap,
     env, fs,
     path::{Path, PathBuf},
     process::Command,
@@ -143,6 +144,7 @@ impl ModelGen {
 
     fn run(&self, base: &Path) {
         let folder = base.join(self.out_dir.as_ref().expect("call out_dir() first"));
+        refuse_like_names(&self.inputs);
         let in_build_script = env::var_os("OUT_DIR").is_some();
         for input in &self.inputs {
             let mut command = converter();
@@ -156,6 +158,17 @@ impl ModelGen {
             if in_build_script {
                 println!("{instructions}cargo:rerun-if-env-changed={PYTHON}");
             }
+        }
+    }
+}
+
+/// Case does not count, since the usual file systems of macOS and Windows ignore it.
+fn refuse_like_names(inputs: &[PathBuf]) {
+    let mut by_stem = HashMap::new();
+    for input in inputs {
+        let stem = input.file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
+        if let Some(earlier) = by_stem.insert(stem, input) {
+            panic!("pyburnonnx: {earlier:?} and {input:?} are named alike, so one would overwrite the other");
         }
     }
 }
