@@ -1,6 +1,7 @@
 """The faster spellings of a layer give the same numbers, and can still be trained."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -12,6 +13,7 @@ from pyburnonnx import ModelGen
 from tests.support.batch import agreement_test
 from tests.support.models import ROOT, Case, integers, normal, parse, row
 from tests.support.programs import cargo
+from tests.support.projects import BURN, PRELUDE, write_project
 
 VERSIONS = ("0.22", "0.21")
 MANY_CHANNELS = [
@@ -27,6 +29,17 @@ test_faster_calls_agree = agreement_test(
     for k, entry in enumerate(MANY_CHANNELS)
     for burn in VERSIONS
 )
+
+
+def helpers_in(rust):
+    return set(re.findall(r"^fn (\w+)", rust, re.MULTILINE))
+
+
+def test_the_faster_calls_are_chosen():
+    models = [entry.case("", stored=range(1, len(entry.inputs)), varying=[0]).model for entry in MANY_CHANNELS]
+    chosen = [helpers_in(pyburnonnx.inspect(model).rust) & {"convolve1d", "convolve2d", "project"} for model in models]
+    assert chosen == [{"convolve2d"}] * 3 + [{"convolve1d"}] * 2 + [{"project"}]
+
 
 ACTIVATIONS = {
     "gelu_erf": "{y} = Gelu({x})",
@@ -56,6 +69,53 @@ def activation(name, values, burn):
 test_activations_agree = agreement_test(
     activation(name, values, burn) for name in ACTIVATIONS for values in VALUES for burn in VERSIONS
 )
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_each_activation_becomes_its_own_helper(name):
+    rust = pyburnonnx.inspect(activation(name, "ordinary", BURN).model).rust
+    assert helpers_in(rust) & {*ACTIVATIONS} == {name}
+
+
+# It holds the generated code itself, so that it can call the helpers.
+BOTH_PROFILES = """
+include!("model.rs");
+use std::alloc::{GlobalAlloc, Layout, System};
+
+thread_local!(static ALLOCATIONS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
+struct Counting;
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        unsafe { System.alloc(layout) }
+    }
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn main() {
+    let values: [f32; 200] = std::array::from_fn(|k| k as f32 / 20.0 - 5.0);
+    let y = <Model!(Model)>::new(&device()).forward(Tensor::from_data(values, &device()));
+    let before = ALLOCATIONS.get();
+    let (is_flex, allocations) = (on_flex(&y), ALLOCATIONS.get() - before);
+    let y: Vec<f32> = y.into_data().iter().collect();
+    println!("[{}, {is_flex}, {allocations}, {y:?}]", cfg!(debug_assertions));
+}
+"""
+
+
+def test_both_profiles_give_the_same_bits_and_flex_is_known_without_formatting(tmp_path):
+    steps = " ".join(text.format(x="x", y=name) for name, text in ACTIVATIONS.items())
+    model = parse(f"(float[n] x) => (y) {{ {steps} y = Concat<axis=0>({', '.join(ACTIVATIONS)}) }}")
+    rust = pyburnonnx.inspect(model, burn_version=BURN, load_strategy="none").rust
+    write_project(tmp_path, "profiles", {"model.rs": rust, "main.rs": PRELUDE + BOTH_PROFILES})
+    setting = "profile.release.package.profiles.debug-assertions"
+    debug, release = (json.loads(cargo(tmp_path, "run", f"--config={setting}={on}").stdout) for on in ("true", "false"))
+    assert (debug[:3], release[:3]) == ([True, True, 0], [False, True, 0])
+    assert debug[3] == release[3]
 
 
 def quantised(name, attributes, **weights):
@@ -91,7 +151,8 @@ def test_gradients_pass_the_faster_calls_and_the_result_is_saved(tmp_path):
     steps = " ".join(text.format(x=f"v{k}", y=f"v{k + 1}") for k, text in enumerate(ACTIVATIONS.values()))
     body = f"v0 = MatMul(x, w) {steps} y = MatMul(v{len(ACTIVATIONS)}, v)"
     model = parse(f"(float[n, 8] x) => (float[n, 8] y) {{ {body} }}", w=normal(8, 2**15), v=normal(2**15, 8) / 200)
-    assert all(name in pyburnonnx.inspect(model).rust for name in [*ACTIVATIONS, "LinearLayout::Col"])
+    rust = pyburnonnx.inspect(model).rust
+    assert helpers_in(rust) >= {*ACTIVATIONS} and "LinearLayout::Col" in rust
     ModelGen().input(model).out_dir(tmp_path).run_from_cli()
     # With the dependencies of the examples, their build of Burn serves here too.
     (tmp_path / "Cargo.toml").write_text(f"""[package]

@@ -29,13 +29,13 @@ fn hard_swish<const D: usize>(x: Tensor<D>) -> Tensor<D> {
     map_values(x, |x| hard_sigmoid(x.clone(), 1.0 / 6.0, 0.5) * x, |x| x * (x * (1.0 / 6.0) + 0.5).clamp(0.0, 1.0))
 }
 
-/// `on_device(x)`. On flex, an optimised loop over the buffer gives the same several times as fast.
+/// `on_device(x)`. On flex, a loop over the buffer is several times as fast, once it is optimised.
 fn map_values<const D: usize>(
     x: Tensor<D>,
     on_device: impl FnOnce(Tensor<D>) -> Tensor<D>,
     on_host: impl Fn(f32) -> f32,
 ) -> Tensor<D> {
-    if cfg!(debug_assertions) || x.dtype() != DType::F32 || x.dims().contains(&0) || !on_flex(&x) {
+    if x.dtype() != DType::F32 || x.dims().contains(&0) || !on_flex(&x) {
         return on_device(x);
     }
     let (device, mut data) = (x.device(), x.into_data());

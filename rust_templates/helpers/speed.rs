@@ -53,9 +53,31 @@ fn patch_product<const P: usize, const W: usize>(
     bias.iter().fold(weight.matmul(columns), |y, bias| y + bias.val().reshape([1, outputs, 1]))
 }
 
-/// Whether `x` is on Burn's CPU backend, and not being trained. Only the name tells without a cargo feature.
+/// Whether `x` is on Burn's CPU backend, and not being trained. Without a cargo feature only
+/// a device's name tells, so that is read once for each kind of device.
 fn on_flex<const D: usize>(x: &Tensor<D>) -> bool {
-    !x.is_autodiff() && format!("{:?}", x.device()).contains("Flex")
+    use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
+    static ANSWERS: [AtomicU8; 16] = [const { AtomicU8::new(UNKNOWN) }; 16];
+    const UNKNOWN: u8 = 2;
+
+    /// A discriminant shows its number only to a hasher.
+    struct Kind(u8);
+    impl core::hash::Hasher for Kind {
+        fn write(&mut self, bytes: &[u8]) {
+            self.0 = bytes.iter().fold(self.0, |kind, byte| kind | byte);
+        }
+        fn finish(&self) -> u64 {
+            self.0.into()
+        }
+    }
+
+    let (device, mut kind) = (x.device(), Kind(0));
+    core::hash::Hash::hash(&core::mem::discriminant(device.as_dispatch()), &mut kind);
+    let Some(answer) = ANSWERS.get(usize::from(kind.0)) else { return false };
+    if answer.load(Relaxed) == UNKNOWN {
+        answer.store(format!("{device:?}").starts_with("Device<Flex").into(), Relaxed);
+    }
+    answer.load(Relaxed) == 1
 }
 
 /// Once glibc has freed one large block, it keeps such blocks instead of faulting in new pages.

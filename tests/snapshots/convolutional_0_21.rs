@@ -1,8 +1,6 @@
 // Generated from ONNX "model.onnx" by pyburnonnx
 
-extern crate alloc;
 use burn::prelude::*;
-use alloc::format;
 use burn::nn::{BatchNorm, BatchNormConfig, Linear, LinearConfig, PaddingConfig2d};
 use burn::nn::conv::{Conv2d, Conv2dConfig};
 use burn::tensor::{BasicOps, DType};
@@ -63,13 +61,13 @@ fn hard_swish<B: Backend, const D: usize>(x: Tensor<B, D>) -> Tensor<B, D> {
     map_values(x, |x| hard_sigmoid(x.clone(), 1.0 / 6.0, 0.5) * x, |x| x * (x * (1.0 / 6.0) + 0.5).clamp(0.0, 1.0))
 }
 
-/// `on_device(x)`. On flex, an optimised loop over the buffer gives the same several times as fast.
+/// `on_device(x)`. On flex, a loop over the buffer is several times as fast, once it is optimised.
 fn map_values<B: Backend, const D: usize>(
     x: Tensor<B, D>,
     on_device: impl FnOnce(Tensor<B, D>) -> Tensor<B, D>,
     on_host: impl Fn(f32) -> f32,
 ) -> Tensor<B, D> {
-    if cfg!(debug_assertions) || x.dtype() != DType::F32 || x.dims().contains(&0) || !on_flex(&x) {
+    if x.dtype() != DType::F32 || x.dims().contains(&0) || !on_flex(&x) {
         return on_device(x);
     }
     let (device, mut data) = (x.device(), x.into_data());
@@ -94,6 +92,6 @@ impl<B: Backend, const D: usize, K: BasicOps<B>> Reshaped<B, K> for Tensor<B, D,
 }
 
 /// Whether `x` is on Burn's CPU backend, and not being trained.
-fn on_flex<B: Backend, const D: usize>(x: &Tensor<B, D>) -> bool {
-    !B::ad_enabled(&x.device()) && format!("{:?}", x.device()).contains("Flex")
+fn on_flex<B: Backend, const D: usize>(_: &Tensor<B, D>) -> bool {
+    core::any::type_name::<B>().starts_with("burn_flex::")
 }

@@ -130,13 +130,13 @@ fn gelu_erf<const D: usize>(x: Tensor<D>) -> Tensor<D> {
     })
 }
 
-/// `on_device(x)`. On flex, an optimised loop over the buffer gives the same several times as fast.
+/// `on_device(x)`. On flex, a loop over the buffer is several times as fast, once it is optimised.
 fn map_values<const D: usize>(
     x: Tensor<D>,
     on_device: impl FnOnce(Tensor<D>) -> Tensor<D>,
     on_host: impl Fn(f32) -> f32,
 ) -> Tensor<D> {
-    if cfg!(debug_assertions) || x.dtype() != DType::F32 || x.dims().contains(&0) || !on_flex(&x) {
+    if x.dtype() != DType::F32 || x.dims().contains(&0) || !on_flex(&x) {
         return on_device(x);
     }
     let (device, mut data) = (x.device(), x.into_data());
@@ -224,9 +224,31 @@ fn linear_on_rows<const D: usize>(x: Tensor<D>, weight: Tensor<2>, bias: Option<
     linear(x.reshaped([rows, inputs]), weight, bias).reshaped(shape)
 }
 
-/// Whether `x` is on Burn's CPU backend, and not being trained. Only the name tells without a cargo feature.
+/// Whether `x` is on Burn's CPU backend, and not being trained. Without a cargo feature only
+/// a device's name tells, so that is read once for each kind of device.
 fn on_flex<const D: usize>(x: &Tensor<D>) -> bool {
-    !x.is_autodiff() && format!("{:?}", x.device()).contains("Flex")
+    use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
+    static ANSWERS: [AtomicU8; 16] = [const { AtomicU8::new(UNKNOWN) }; 16];
+    const UNKNOWN: u8 = 2;
+
+    /// A discriminant shows its number only to a hasher.
+    struct Kind(u8);
+    impl core::hash::Hasher for Kind {
+        fn write(&mut self, bytes: &[u8]) {
+            self.0 = bytes.iter().fold(self.0, |kind, byte| kind | byte);
+        }
+        fn finish(&self) -> u64 {
+            self.0.into()
+        }
+    }
+
+    let (device, mut kind) = (x.device(), Kind(0));
+    core::hash::Hash::hash(&core::mem::discriminant(device.as_dispatch()), &mut kind);
+    let Some(answer) = ANSWERS.get(usize::from(kind.0)) else { return false };
+    if answer.load(Relaxed) == UNKNOWN {
+        answer.store(format!("{device:?}").starts_with("Device<Flex").into(), Relaxed);
+    }
+    answer.load(Relaxed) == 1
 }
 
 /// Refuses weights that were converted from another model. A file that Burn saved has no mark, and passes.

@@ -68,8 +68,8 @@ fn float_remainder<B: Backend, const D: usize>(a: Tensor<B, D>, b: Tensor<B, D>)
 }
 
 /// Whether `x` is on Burn's CPU backend, and not being trained.
-fn on_flex<B: Backend, const D: usize>(x: &Tensor<B, D>) -> bool {
-    !B::ad_enabled(&x.device()) && format!("{:?}", x.device()).contains("Flex")
+fn on_flex<B: Backend, const D: usize>(_: &Tensor<B, D>) -> bool {
+    core::any::type_name::<B>().starts_with("burn_flex::")
 }
 
 fn layer_norm<B: Backend, const D: usize>(
