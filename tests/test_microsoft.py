@@ -164,7 +164,7 @@ def dynamic(source, target):
     quantization.quantize_dynamic(source, target, weight_type=quantization.QuantType.QUInt8)
 
 
-ONE_STEP = Tolerance(0, 0, 0.012)  # the output is quantised in steps of 1/255, and a tie may round either way
+ONE_STEP = Tolerance(0, 0, 1.01 / 255)  # the output is quantised in steps of 1/255, and a tie may round either way
 
 
 @pytest.mark.parametrize(
