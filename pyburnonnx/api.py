@@ -1,10 +1,10 @@
 """The commands of the CLI as functions. Each takes a path or a `ModelProto`, and `ModelGen`'s settings by name."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, Unpack
 
+from pyburnonnx.arguments import Location, NamedSettings
 from pyburnonnx.compiler import convert
 from pyburnonnx.frontend.load import ModelSource
 from pyburnonnx.modelgen import choice, settings_from
@@ -13,15 +13,16 @@ from pyburnonnx.parity.compiled import CompiledModel, compile_one
 from pyburnonnx.settings import Backend, BurnVersion
 from pyburnonnx.workbench import benchmark, crates, inspection, verification
 
-Location: TypeAlias = str | os.PathLike[str]
 Inputs: TypeAlias = Location | Mapping[str, Any] | None  # arrays by name, a `.npz` file, or a folder of ONNX test data
 
 
 def _given(inputs: Inputs) -> verification.GivenInputs:
-    return None if inputs is None else dict(inputs) if isinstance(inputs, Mapping) else Path(inputs)
+    if isinstance(inputs, Mapping):
+        return dict(inputs)
+    return None if inputs is None else Path(inputs)
 
 
-def compile(model: ModelSource, *, backend: str = "flex", **settings: Any) -> CompiledModel:
+def compile(model: ModelSource, *, backend: str = "flex", **settings: Unpack[NamedSettings]) -> CompiledModel:
     """Convert and build a model; `run({...})` calls it."""
     return compile_one(convert(model, settings_from(settings)), choice(Backend, backend), optimised=True)
 
@@ -34,7 +35,7 @@ def verify(
     rtol: float | None = None,
     atol: float | None = None,
     reproducer: Location | None = None,
-    **settings: Any,
+    **settings: Unpack[NamedSettings],
 ) -> verification.Verification:
     """Compare with onnxruntime. If a node differs, a small model that shows it is written to `reproducer`."""
     tolerance = None if rtol is None and atol is None else Tolerance(rtol or 0, 0, atol or 0)
@@ -51,18 +52,20 @@ def bench(
     backend: str = "flex",
     seconds: float = 3,
     profile: bool = False,
-    **settings: Any,
+    **settings: Unpack[NamedSettings],
 ) -> benchmark.Benchmark:
     """Time a model beside onnxruntime."""
     return benchmark.bench(model, settings_from(settings), _given(inputs), choice(Backend, backend), seconds, profile)
 
 
-def inspect(model: ModelSource, **settings: Any) -> inspection.Inspection:
+def inspect(model: ModelSource, **settings: Unpack[NamedSettings]) -> inspection.Inspection:
     """Describe a model and what it becomes. This needs no cargo."""
     return inspection.inspect(model, settings_from(settings))
 
 
-def crate(model: ModelSource, folder: Location, *, inputs: Inputs = None, **settings: Any) -> crates.Crate:
+def crate(
+    model: ModelSource, folder: Location, *, inputs: Inputs = None, **settings: Unpack[NamedSettings]
+) -> crates.Crate:
     """Write a Cargo crate. It has the kernels unless `kernels=False`, or Burn is 0.21."""
     if settings.get("kernels") is None:
         settings["kernels"] = settings_from(settings).burn is BurnVersion.V0_22

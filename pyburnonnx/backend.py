@@ -1,9 +1,10 @@
 """pyburnonnx as an `onnx.backend`, so that ONNX's own test runner can drive it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from onnx import ModelProto, NodeProto, defs, helper
 from onnx.backend import base
 
@@ -15,12 +16,14 @@ class PreparedModel(base.BackendRep):
     def __init__(self, model: CompiledModel) -> None:
         self._model = model
 
-    def run(self, inputs: Any, **_: Any) -> tuple[Any, ...]:
+    def run(self, inputs: Mapping[str, object] | Iterable[object], **_: object) -> tuple[Any, ...]:
         """`inputs` are a mapping by name, a list in order, or one array."""
-        if not isinstance(inputs, Mapping):
+        if isinstance(inputs, Mapping):
+            outputs = self._model.run(dict(inputs))
+        else:
             listed = [inputs] if isinstance(inputs, np.ndarray) else inputs
-            inputs = dict(zip((port.name for port in self._model.inputs), listed))
-        outputs, names = self._model.run(inputs), [port.name for port in self._model.outputs]
+            outputs = self._model.run({port.name: value for port, value in zip(self._model.inputs, listed)})
+        names = [port.name for port in self._model.outputs]
         return base.namedtupledict("Outputs", names)(*(outputs[name] for name in names))
 
 
@@ -40,7 +43,12 @@ class Backend(base.Backend):
 
     @classmethod
     def run_node(
-        cls, node: NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **settings: Any
+        cls,
+        node: NodeProto,
+        inputs: Iterable[ArrayLike],
+        device: str = "CPU",
+        outputs_info: object = None,
+        **settings: Any,
     ) -> tuple[Any, ...]:
         arrays = dict(zip(filter(None, node.input), map(np.asarray, inputs)))
         given = [

@@ -6,6 +6,7 @@ import sys
 import onnx
 import pytest
 
+import pyburnonnx
 from tests.support.models import DIGITS, parse
 from tests.support.networks import encoder
 from tests.support.programs import cli
@@ -55,7 +56,10 @@ def test_a_custom_operator_gets_the_node_as_an_old_opset_spells_it(tmp_path):
 def test_the_flags_of_onnx2burn(tmp_path):
     flags = ["--no-simplify", "--no-partition", "--no-development", "--embed-states"]
     assert cli("convert", DIGITS, tmp_path, *flags).returncode == 0
-    assert all(text in (tmp_path / "digits.rs").read_text() for text in ("from_embedded", "linear1"))
+    settings = {"simplify": False, "partition": False, "load_strategy": "embedded"}
+    expected = pyburnonnx.inspect(DIGITS, **settings).rust.replace("model.bpk", "digits.bpk")
+    assert (tmp_path / "digits.rs").read_text() == expected and "from_embedded" in expected
+    assert not list(tmp_path.glob("*.txt"))
 
 
 def test_only_commands_that_compile_need_cargo(tmp_path):

@@ -3,19 +3,19 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 import pyburnonnx
+from pyburnonnx.arguments import NamedSettings
 from pyburnonnx.cli import reports
 from pyburnonnx.cli.options import BackendChoice, Inputs, Json, Model, Version, session, with_settings
 from pyburnonnx.files import write_files
 from pyburnonnx.settings import Backend
 
 Show = Callable[[], object]
-Settings = dict[str, Any]
 app = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
@@ -32,7 +32,7 @@ def options(version: Version = False) -> None:
 @app.command()
 @with_settings
 def convert(
-    settings: Settings,
+    settings: NamedSettings,
     model: Model,
     out_dir: Annotated[Path, Argument(metavar="OUT_DIR", show_default=False)],
     json: Json = False,
@@ -52,7 +52,7 @@ def convert(
 @app.command()
 @with_settings
 def crate(
-    settings: Settings,
+    settings: NamedSettings,
     model: Model,
     folder: Annotated[Path, Argument(metavar="DIR", show_default=False)],
     inputs: Inputs = None,
@@ -65,7 +65,7 @@ def crate(
 @app.command()
 @with_settings
 def verify(
-    settings: Settings,
+    settings: NamedSettings,
     model: Model,
     inputs: Inputs = None,
     backend: BackendChoice = Backend.FLEX,
@@ -87,7 +87,7 @@ def verify(
 @app.command()
 @with_settings
 def inspect(
-    settings: Settings,
+    settings: NamedSettings,
     model: Model,
     html: Annotated[Path | None, Option(help="Also write a page with a picture of the model beside its Rust.")] = None,
     json: Json = False,
@@ -104,7 +104,7 @@ def inspect(
 @app.command()
 @with_settings
 def bench(
-    settings: Settings,
+    settings: NamedSettings,
     model: Model,
     inputs: Inputs = None,
     backend: BackendChoice = Backend.FLEX,

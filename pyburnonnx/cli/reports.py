@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar
 
 import typer
 
@@ -13,13 +13,17 @@ from pyburnonnx.errors import UnsupportedModelError, UsageError, printable, quot
 from pyburnonnx.settings import VERSION
 
 if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
     from pyburnonnx.workbench.benchmark import Benchmark
     from pyburnonnx.workbench.crates import Crate
     from pyburnonnx.workbench.inspection import Inspection, Part
     from pyburnonnx.workbench.verification import Verification
 
 Lines = Iterator[str]
+Result = TypeVar("Result", bound="DataclassInstance")
 MOST_ROWS = 25
+MOST_SHAPES = 6
 
 
 @dataclass
@@ -35,7 +39,8 @@ class Cache:
     bytes: int
 
 
-def show(result: Any, as_json: bool, lines: Callable[[Any], Lines], failed: bool = False) -> None:
+def show(result: Result, as_json: bool, lines: Callable[[Result], Lines], failed: bool = False) -> None:
+    """Print a result, and end the program."""
     if as_json:
         print(json.dumps(asdict(result, dict_factory=_json_fields), indent=2))
     else:
@@ -44,7 +49,7 @@ def show(result: Any, as_json: bool, lines: Callable[[Any], Lines], failed: bool
     raise typer.Exit(int(failed))
 
 
-def _json_fields(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+def _json_fields(fields: list[tuple[str, object]]) -> dict[str, object]:
     """JSON has no infinity, and the Rust is `convert`'s to write."""
     return {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in fields if k != "rust"}
 
@@ -54,6 +59,7 @@ def _note(text: str) -> None:
 
 
 def check_build_crate(version: str | None) -> None:
+    """Refuse a call from a build crate of another minor version."""
     if version and version.split(".")[:2] != VERSION.split(".")[:2]:
         raise UsageError(
             f"pyburnonnx {VERSION} does not match pyburnonnx-build {version}; install both from the same revision"
@@ -67,6 +73,7 @@ def converted(result: Converted) -> Lines:
 
 
 def for_cargo(result: Converted) -> Lines:
+    """What a build script prints, so that it runs again when a source changes."""
     yield from (f"cargo:rerun-if-changed={source}" for source in result.sources)
 
 
@@ -83,10 +90,10 @@ def crate(result: "Crate") -> Lines:
 
 
 def _shapes(shapes: Mapping[str, list[int]]) -> str:
-    return (
-        ", ".join([f"{name} {shape}" for name, shape in shapes.items()][:6] + ["..."] * (len(shapes) > 6))
-        or "no inputs"
-    )
+    entries = [f"{name} {shape}" for name, shape in shapes.items()]
+    if len(entries) > MOST_SHAPES:
+        entries[MOST_SHAPES:] = ["..."]
+    return ", ".join(entries) or "no inputs"
 
 
 def verification(result: "Verification") -> Lines:
@@ -141,15 +148,19 @@ def inspection(result: "Inspection") -> Lines:
         "Signature": [result.signature],
     }
     for heading, rows in sections.items():
-        yield from [f"{heading}:"] * bool(rows)
+        if rows:
+            yield f"{heading}:"
         yield from (f"  {row}" for row in rows[:MOST_ROWS])
-        yield from [f"  and {len(rows) - MOST_ROWS} more"] * (len(rows) > MOST_ROWS)
+        if len(rows) > MOST_ROWS:
+            yield f"  and {len(rows) - MOST_ROWS} more"
     yield "Modules:"
     yield from _tree(result.modules, "  ")
 
 
 def _tree(part: "Part", indent: str) -> Lines:
-    yield f"{indent}{part.name}: {f'{part.instances} x ' * (part.instances > 1)}{part.type} ({part.parameters:,})"
+    repeats = f"{part.instances} x " if part.instances > 1 else ""
+    yield f"{indent}{part.name}: {repeats}{part.type} ({part.parameters:,})"
     for inner in part.parts[:MOST_ROWS]:
         yield from _tree(inner, indent + "  ")
-    yield from [f"{indent}  and {len(part.parts) - MOST_ROWS} more"] * (len(part.parts) > MOST_ROWS)
+    if len(part.parts) > MOST_ROWS:
+        yield f"{indent}  and {len(part.parts) - MOST_ROWS} more"

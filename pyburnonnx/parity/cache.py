@@ -12,15 +12,18 @@ FOLDERS = ("crates", "target", "programs")
 
 
 def folder() -> Path:
+    """Where the cache is; it may not exist yet."""
     return Path(os.environ.get("PYBURNONNX_CACHE") or platformdirs.user_cache_dir("pyburnonnx")).absolute()
 
 
 def locked() -> Lock:
+    """The lock under which builds take turns."""
     folder().mkdir(parents=True, exist_ok=True)
     return Lock(folder() / "lock")
 
 
 def size() -> int:
+    """In bytes."""
     return sum(path.lstat().st_size for name in FOLDERS for path in (folder() / name).rglob("*") if not path.is_dir())
 
 

@@ -1,11 +1,11 @@
 """Whether a result equals the expected one."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from pyburnonnx.ir.dtypes import DType
+from pyburnonnx.ir.dtypes import Array, DType
+from pyburnonnx.parity.values import ModelValue
 
 
 @dataclass(frozen=True)
@@ -15,14 +15,17 @@ class Tolerance:
     relative: float
     of_largest: float
     absolute: float = 0
+    scale: float | None = None  # the limit of `scale_error`, where single elements have much room
 
     @staticmethod
     def of(dtype: DType) -> "Tolerance":
+        """The default for a type. Only floats may differ."""
         return BY_DTYPE.get(dtype, EXACT)
 
-    def bound(self, expected: Any) -> Any:
-        finite = np.where(np.isfinite(expected), np.abs(expected), 0)
-        return self.relative * finite + self.of_largest * finite.max(initial=0) + self.absolute
+    def bound(self, expected: Array) -> Array:
+        """The error that each element may have."""
+        finite: Array = np.where(np.isfinite(expected), np.abs(expected), 0)
+        return self.relative * finite + self.of_largest * float(finite.max(initial=0)) + self.absolute
 
 
 EXACT = Tolerance(0, 0)
@@ -32,8 +35,6 @@ BY_DTYPE = {
     DType.F16: Tolerance(2**-7, 2**-8, 1e-4),
     DType.BF16: Tolerance(2**-4, 2**-5, 1e-3),
 }
-# A rounding that goes the other way moves an activation by a whole step, and later layers spread that.
-QUANTISED = Tolerance(0, 0.1)
 STEADY = Tolerance(1e-4, 1e-5, 1e-7)
 
 
@@ -43,19 +44,42 @@ class Comparison:
     largest_error: float = 0
 
 
-def is_unsteady(nudged: Any, expected: Any) -> bool:
+def is_unsteady(nudged: ModelValue, expected: ModelValue) -> bool:
     """Whether onnxruntime's own result moves so far on a nudge of the inputs that rounding could explain a failure."""
     is_f32 = getattr(expected, "dtype", None) == np.float32
     return compare(nudged, expected, STEADY if is_f32 else None).problem is not None
 
 
-def compare(got: Any, expected: Any, tolerance: Tolerance | None = None) -> Comparison:
+def flattened(value: ModelValue) -> Array:
+    """All its numbers, as a vector of f64. A map's are in the order of its keys."""
+    if isinstance(value, dict):
+        return np.array([value[key] for key in sorted(value)], np.float64)
+    if isinstance(value, list) or value is None:
+        return np.concatenate([np.empty(0), *map(flattened, value or [])])
+    return np.asarray(value, np.float64).ravel()
+
+
+def largest_magnitude(value: ModelValue) -> float:
+    """Among its finite numbers."""
+    numbers = flattened(value)
+    return float(np.abs(numbers[np.isfinite(numbers)]).max(initial=0))
+
+
+def scale_error(got: ModelValue, expected: ModelValue) -> float:
+    """The share by which `got` is too large as a whole, by the ratio of the two norms."""
+    a, b = flattened(got), flattened(expected)
+    finite = np.isfinite(a) & np.isfinite(b)
+    a, b = a[finite], b[finite]
+    return float(np.linalg.norm(a) / np.linalg.norm(b) - 1) if b.any() else 0
+
+
+def compare(got: ModelValue, expected: ModelValue, tolerance: Tolerance | None = None) -> Comparison:
     """`tolerance` replaces that of the dtype for floats. A NaN or an infinity must be the same on both sides."""
     if isinstance(expected, dict):
-        same_keys = isinstance(got, dict) and got.keys() == expected.keys()
-        if not same_keys:
+        if not isinstance(got, dict) or got.keys() != expected.keys():
             return Comparison("a map has other keys")
-        got, expected = (np.array([side[key] for key in expected], np.float32) for side in (got, expected))
+        scores = [np.array([side[key] for key in expected], np.float32) for side in (got, expected)]
+        return _compare_arrays(scores[0], scores[1], tolerance)
     if expected is None or got is None:
         return Comparison(None if got is expected else "an optional is empty on one side only")
     if isinstance(expected, list):
@@ -63,17 +87,21 @@ def compare(got: Any, expected: Any, tolerance: Tolerance | None = None) -> Comp
             return Comparison("a sequence has another length")
         parts = [compare(*pair, tolerance) for pair in zip(got, expected)]
         return max(parts, key=lambda part: (part.problem is not None, part.largest_error), default=Comparison())
-    got, expected = np.asarray(got), np.asarray(expected)
+    return _compare_arrays(np.asarray(got), np.asarray(expected), tolerance)
+
+
+def _compare_arrays(got: Array, expected: Array, tolerance: Tolerance | None) -> Comparison:
     if (got.dtype, got.shape) != (expected.dtype, expected.shape):
         return Comparison(f"it is {got.dtype} {list(got.shape)}, not {expected.dtype} {list(expected.shape)}")
     dtype = DType.of(expected.dtype)
     with np.errstate(all="ignore"):
         a, b = got.astype(np.float64), expected.astype(np.float64)
-        error = np.where(
-            (a == b) | (np.isnan(a) & np.isnan(b)), 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf)
-        )
+        same = (a == b) | (np.isnan(a) & np.isnan(b))
+        error = np.where(same, 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
         wrong = error > (tolerance or Tolerance.of(dtype)).bound(b) if dtype.is_float else got != expected
     if not wrong.any():
+        if dtype.is_float and tolerance and tolerance.scale and abs(share := scale_error(a, b)) > tolerance.scale:
+            return Comparison(f"as a whole it is {1 + share:.4g} times as large", float(error.max()))
         return Comparison(None, float(error.max(initial=0)))
     place = tuple(map(int, np.argwhere(wrong)[0]))
     example = f"at {list(place)} it is {got[place]!s}, not {expected[place]!s}"

@@ -15,6 +15,7 @@ from pyburnonnx.files import write_files
 from pyburnonnx.ir.dtypes import Array
 from pyburnonnx.parity import cache, wire
 from pyburnonnx.parity.cargo import build_program
+from pyburnonnx.parity.values import Values
 from pyburnonnx.settings import Backend
 
 
@@ -22,7 +23,7 @@ from pyburnonnx.settings import Backend
 class Measurement:
     """All that one request brings back."""
 
-    outputs: dict[str, Any]
+    outputs: Values
     load_seconds: float
     call_seconds: list[float]
     peak_bytes: int | None  # where the system tells
@@ -41,14 +42,14 @@ class CompiledModel:
         self._program: Program | None = None
         write_files({self._weights: conversion.weights()})
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def run(self, inputs: Mapping[str, object]) -> dict[str, Any]:
         """The outputs by name. A sequence is a list, and an empty optional is None."""
         measurement = self.measure(inputs)
         if measurement.panic is not None:
             raise ModelPanicError(f"the model panicked: {measurement.panic}")
         return measurement.outputs
 
-    def measure(self, inputs: Mapping[str, Any], seconds: float = 0) -> Measurement:
+    def measure(self, inputs: Mapping[str, object], seconds: float = 0) -> Measurement:
         """Call the model once, and then again and again for `seconds`."""
         names = [port.name for port in self.inputs]
         for name in sorted({*inputs} ^ {*names}):
@@ -69,6 +70,7 @@ class CompiledModel:
         return Measurement(**reply | {"outputs": outputs, "probes": probes, "panic": panic})
 
     def close(self) -> None:
+        """End its program. A later call starts it again."""
         self._program = None
 
 
@@ -88,6 +90,7 @@ def compile_all(
 
 
 def compile_one(conversion: Conversion, backend: Backend = Backend.FLEX, optimised: bool = False) -> CompiledModel:
+    """Like `compile_all`, but Rust that does not compile raises its error."""
     (result,) = compile_all([conversion], backend, optimised)
     if isinstance(result, BuildError):
         raise result

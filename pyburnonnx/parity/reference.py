@@ -3,13 +3,13 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import onnxruntime
 from onnx import ModelProto
 
 from pyburnonnx.errors import ReferenceRunError, printable
 from pyburnonnx.frontend.load import ModelSource
+from pyburnonnx.parity.values import Values
 
 SILENT = 4
 
@@ -31,7 +31,8 @@ class Reference:
             raise ReferenceRunError(f"onnxruntime cannot load the model: {_cause(error)}") from error
         self._names = [output.name for output in self._session.get_outputs()]
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def run(self, inputs: Mapping[str, object]) -> Values:
+        """The outputs by name."""
         try:
             return dict(zip(self._names, self._session.run(None, dict(inputs))))
         except Exception as error:

@@ -4,11 +4,11 @@ import re
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
+from numpy.typing import ArrayLike
 from onnx import numpy_helper
 
 from pyburnonnx.compiler import Conversion
@@ -16,8 +16,9 @@ from pyburnonnx.errors import ReferenceRunError, UsageError, printable, quoted
 from pyburnonnx.ir.program import Port
 from pyburnonnx.parity.compare import EXACT, compare
 from pyburnonnx.parity.reference import Reference
+from pyburnonnx.parity.values import ModelValue, Values, shape_of
 
-Inputs = dict[str, Any]
+Inputs = Values
 LENGTHS = (8, 32, 13, 64, 48, 128, 256, 512, 576, 1, 2, 3, 4, 16, 224, 1024)  # tried in turn for sizes that vary
 SMALLEST_IMAGE = 48  # a smaller one can shrink to less than a pooling window, for which ONNX defines no result
 MOST_ELEMENTS = 2**24  # of an input that is made up
@@ -43,7 +44,8 @@ def read_inputs(path: Path, ports: Sequence[Port]) -> list[Inputs]:
         raise UsageError(f"{printable(str(path))} is neither a .npz file of arrays nor ONNX test data") from error
 
 
-def read_proto(file: Path, port: Port) -> Any:
+def read_proto(file: Path, port: Port) -> ModelValue:
+    """One value of ONNX test data."""
     match port.wrappers:
         case ("optional", *_):
             return numpy_helper.to_optional(onnx.OptionalProto.FromString(file.read_bytes()))
@@ -71,14 +73,11 @@ def with_results(
             if len(found) == count:
                 break
         if not found:
-            needed = ", ".join(
-                f"{quoted(port.name)} ({printable(str(port))})" for port in ports if port.name not in partial
-            )
-            raise (
-                ReferenceRunError(f"{failure}\nno valid inputs could be made up; supply with --inputs: {needed}")
-                if needed
-                else failure
-            )
+            needed = [f"{quoted(port.name)} ({printable(str(port))})" for port in ports if port.name not in partial]
+            if not needed:
+                raise failure
+            advice = f"no valid inputs could be made up; supply with --inputs: {', '.join(needed)}"
+            raise ReferenceRunError(f"{failure}\n{advice}")
         samples += found
     return samples
 
@@ -91,6 +90,7 @@ def made_up(conversion: Conversion, given: Inputs) -> Inputs:
 
 
 def check_repeatable(sample: tuple[Inputs, Inputs], conversion: Conversion, reference: Reference) -> None:
+    """Refuse a model whose results differ from one run to the next."""
     inputs, outputs = sample
     if any(compare(again, outputs[name], EXACT).problem for name, again in reference.run(inputs).items()):
         levels = [quoted(port.name) for port in conversion.program.inputs if port.dtype.is_float]
@@ -100,7 +100,8 @@ def check_repeatable(sample: tuple[Inputs, Inputs], conversion: Conversion, refe
 
 def nudged(inputs: Inputs) -> Inputs:
     """With each f32 changed in its last bits."""
-    return {name: np.asarray(x * NUDGE) if getattr(x, "dtype", None) == np.float32 else x for name, x in inputs.items()}
+    floats = {name: x for name, x in inputs.items() if isinstance(x, np.ndarray) and x.dtype == np.float32}
+    return inputs | {name: np.asarray(x * NUDGE) for name, x in floats.items()}
 
 
 def _table_sizes(conversion: Conversion) -> dict[str, int]:
@@ -115,23 +116,23 @@ def _table_sizes(conversion: Conversion) -> dict[str, int]:
 
 
 def _candidates(ports: Sequence[Port], given: Inputs, tables: Mapping[str, int]) -> Iterator[Inputs]:
+    """`given`, completed in one size after another."""
     random, seen = np.random.default_rng(0), set[str]()
     known = {
         dim: size
         for port in ports
         if port.name in given and not port.wrappers
-        for dim, size in zip(port.shape, np.shape(given[port.name]))
+        for dim, size in zip(port.shape, shape_of(given[port.name]))
     }
     known.pop("", None)
     images = [port for port in ports if port.name not in given and len(port.shape) == 4 and port.shape[1] in (1, 3)]
     least = SMALLEST_IMAGE * any(isinstance(port.shape[3], str) for port in images)
-    for small in (1, 2), (1,):
+    for batches in (1, 2), (1,):
         for attempt, length in enumerate(length for length in LENGTHS if length >= least):
-            batch = small[attempt % len(small)]
+            batch = batches[attempt % len(batches)]
             shapes = {port.name: _shape(port, known, batch, length) for port in ports if port.name not in given}
-            if str(shapes) not in seen and all(
-                np.prod(shape, dtype=float) <= MOST_ELEMENTS for shape in shapes.values()
-            ):
+            fits = all(np.prod(shape, dtype=float) <= MOST_ELEMENTS for shape in shapes.values())
+            if fits and str(shapes) not in seen:
                 seen.add(str(shapes))
                 yield given | {
                     port.name: _made_up(port, shapes[port.name], length, tables, random)
@@ -145,23 +146,27 @@ def _shape(port: Port, known: Mapping[int | str, int], batch: int, length: int) 
     first = next((axis for axis, dim in enumerate(port.shape) if isinstance(dim, str)), 0)
 
     def size(axis: int, dim: int | str) -> int:
-        if isinstance(dim, int) or dim in known:
-            return known.get(dim, dim) if isinstance(dim, str) else dim  # type: ignore[arg-type]
+        if isinstance(dim, int):
+            return dim
+        if dim in known:
+            return known[dim]
         if "past" in dim:
-            return 0 if "+" not in dim else length
+            return length if "+" in dim else 0
+        if "batch" in dim.lower():
+            return batch
         is_length = re.search("seq|len|time|frame|sample|height|width", dim, re.IGNORECASE)
-        return (
-            batch
-            if "batch" in dim.lower() or (axis == first and not is_length and (axis == 0 or not dim.strip("?")))
-            else length
-        )
+        is_unnamed = not dim.strip("?")
+        return batch if axis == first and not is_length and (axis == 0 or is_unnamed) else length
 
     return [size(axis, dim) for axis, dim in enumerate(port.shape)]
 
 
-def _made_up(port: Port, shape: list[int], length: int, tables: Mapping[str, int], random: np.random.Generator) -> Any:
+def _made_up(
+    port: Port, shape: list[int], length: int, tables: Mapping[str, int], random: np.random.Generator
+) -> ModelValue:
+    """Values that suit what the input's name suggests."""
     words, count = set(re.findall("[a-z]+", port.name.lower())), int(np.prod(shape))
-    values: Any
+    values: ArrayLike
     if "mask" in words or words & {"speed", "scale", "scales", "temperature"}:
         values = np.ones(shape)
     elif port.dtype.is_float:

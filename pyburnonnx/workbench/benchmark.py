@@ -20,6 +20,7 @@ from pyburnonnx.parity.cargo import require_cargo
 from pyburnonnx.parity.compiled import Measurement, compile_one
 from pyburnonnx.parity.reference import Reference
 from pyburnonnx.parity.samples import Inputs, with_results
+from pyburnonnx.parity.values import shape_of
 from pyburnonnx.progress import report
 from pyburnonnx.settings import Backend, Settings
 from pyburnonnx.workbench.verification import GivenInputs, given_inputs
@@ -70,7 +71,7 @@ def bench(
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         reference = pool.submit(_time_onnxruntime, source, feed, seconds).result()
     layers = _profile(conversion, backend, feed, seconds) if profile else []
-    shapes = {name: list(np.shape(value)) for name, value in feed.items()}
+    shapes = {name: shape_of(value) for name, value in feed.items()}
     return Benchmark(shapes, burn, reference, burn.p50_ms / reference.p50_ms, layers)
 
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,13 +11,15 @@ from pyburnonnx.emit.names import KEYWORDS, identifier
 from pyburnonnx.errors import OutputError, ReferenceRunError, printable
 from pyburnonnx.files import Content, write_files
 from pyburnonnx.frontend.load import ModelSource
+from pyburnonnx.ir.dtypes import BOOL, Array
 from pyburnonnx.ir.program import Port
 from pyburnonnx.parity.cargo import kernel_crate
-from pyburnonnx.parity.compare import Tolerance
+from pyburnonnx.parity.compare import Tolerance, flattened
 from pyburnonnx.parity.reference import Reference
 from pyburnonnx.parity.samples import Inputs, check_repeatable, made_up, with_results
+from pyburnonnx.parity.values import ModelValue
 from pyburnonnx.settings import VERSION, Settings
-from pyburnonnx.workbench.verification import GivenInputs, given_inputs, tolerance_for
+from pyburnonnx.workbench.verification import GivenInputs, given_inputs, tolerances_for
 from rust_templates import render
 
 FILES = [
@@ -54,13 +55,25 @@ class Crate:
     untested: str | None  # why its test has no outputs to compare with
 
 
+@dataclass
+class RecordedOutput:
+    """The fields of an `Output` in the crate's test, as Rust."""
+
+    name: str
+    bytes: str
+    relative: float
+    absolute: str
+    scale: str
+
+
 def write_crate(source: ModelSource, folder: Path, settings: Settings, inputs: GivenInputs) -> Crate:
+    """The folder may hold an earlier crate of ours, but no other."""
     manifest = folder / "Cargo.toml"
     if manifest.is_file() and not manifest.read_bytes().startswith(STAMP.encode()):
         raise OutputError(f"{printable(str(folder))} holds another crate; choose a new folder, or use `convert`")
-    conversion, name = convert(source, settings), identifier(folder.resolve().name)
-    name = name if name[:1].isalpha() and name not in KEYWORDS | TAKEN_NAMES else f"model_{name.strip('_') or 'crate'}"
+    conversion, name = convert(source, settings), _crate_name(folder)
     feed, expected, untested = _sample(source, conversion, inputs)
+    tolerances = tolerances_for(source, conversion, [] if untested else [(feed, expected)])
     recorder, program = Recorder(), conversion.program
     context = {
         "name": name,
@@ -73,9 +86,7 @@ def write_crate(source: ModelSource, folder: Path, settings: Settings, inputs: G
             recorder.argument(feed[port.name], port, literals.type_of(x))
             for port, x in zip(program.inputs, program.body.parameters)
         ],
-        "outputs": [
-            recorder.output(port, expected.get(port.name), tolerance_for(conversion)) for port in program.outputs
-        ],
+        "outputs": [recorder.output(port, expected.get(port.name), tolerances[port.name]) for port in program.outputs],
         "compares": untested is None,
     }
     rust = conversion.rust('concat!(env!("CARGO_MANIFEST_DIR"), "/model.bpk")', '"../model.bpk"')
@@ -87,7 +98,15 @@ def write_crate(source: ModelSource, folder: Path, settings: Settings, inputs: G
     return Crate(str(folder), name, list(map(str, contents)), untested)
 
 
+def _crate_name(folder: Path) -> str:
+    name = identifier(folder.resolve().name)
+    if name[:1].isalpha() and name not in KEYWORDS | TAKEN_NAMES:
+        return name
+    return f"model_{name.strip('_') or 'crate'}"
+
+
 def _sample(source: ModelSource, conversion: Conversion, inputs: GivenInputs) -> tuple[Inputs, Inputs, str | None]:
+    """Inputs, and either onnxruntime's outputs or the reason why there are none."""
     given = given_inputs(inputs, conversion)[:1]
     feed = made_up(conversion, given[0])
     try:
@@ -105,45 +124,35 @@ class Recorder:
     def __init__(self) -> None:
         self.files: dict[str, bytes] = {}
 
-    def _bytes(self, array: Any) -> str:
+    def _bytes(self, array: Array) -> str:
         name = f"{len(self.files)}.bin"
         self.files[name] = array.tobytes()
         return f'include_bytes!("{name}")'
 
-    def argument(self, value: Any, port: Port, rust: str) -> str:
+    def argument(self, value: ModelValue, port: Port, rust: str) -> str:
+        """An expression of the type `rust` for an input."""
+        item_type = rust.partition("<")[2].removesuffix(">")
         if rust.startswith("Option"):
-            return "None" if value is None else f"Some({self.argument(value, port, rust[7:-1])})"
+            return "None" if value is None else f"Some({self.argument(value, port, item_type)})"
         if rust.startswith("Vec"):
-            return f"vec![{', '.join(self.argument(item, port, rust[4:-1]) for item in value)}]"
+            items = [] if value is None or isinstance(value, dict) else value
+            return f"vec![{', '.join(self.argument(item, port, item_type) for item in items)}]"
         array = np.asarray(value).astype(port.dtype.held_as.numpy)
         if not rust.startswith("Tensor"):
             numbers = [literals.typed_number(element, port.dtype) for element in array.flat]
             return f"[{', '.join(numbers)}]" if rust.startswith("[") else numbers[0]
-        shape, dtype = (
-            list(array.shape) or [1],
-            "DType::U8" if port.dtype.kind == "Bool" else f"DType::{port.dtype.held_as.name}",
-        )
+        shape = list(array.shape) or [1]
+        dtype = "DType::U8" if port.dtype is BOOL else f"DType::{port.dtype.held_as.name}"
         data = f"data({self._bytes(array)}, &{shape}, {dtype})"
-        if port.dtype.kind == "Bool":
+        if port.dtype is BOOL:
             return f"Tensor::from_data({data}.convert::<bool>(), device)"
         return f"Tensor::from_data({data}, (device, {dtype}))"
 
-    def output(self, port: Port, expected: Any, tolerance: Tolerance | None) -> dict[str, Any]:
+    def output(self, port: Port, expected: ModelValue, tolerance: Tolerance | None) -> RecordedOutput:
         """Whatever an output's type, it is compared as a flat list of f64."""
-        flat = np.asarray(_flattened(expected), "<f8")
+        flat = flattened(expected).astype("<f8")
         limit = tolerance if tolerance and port.dtype.is_float else Tolerance.of(port.dtype)
         absolute = float(replace(limit, relative=0).bound(flat).max(initial=0))
-        return {
-            "name": literals.string(port.name[:80]),
-            "bytes": self._bytes(flat),
-            "relative": float(limit.relative),
-            "absolute": f"{absolute:.2e}",
-        }
-
-
-def _flattened(value: Any) -> list[float]:
-    if isinstance(value, dict):
-        return [value[key] for key in sorted(value)]
-    if isinstance(value, list) or value is None:
-        return [number for item in value or [] for number in _flattened(item)]
-    return np.asarray(value, np.float64).ravel().tolist()
+        name = literals.string(port.name[:80])
+        scale = "None" if limit.scale is None else f"Some({limit.scale:.2e})"
+        return RecordedOutput(name, self._bytes(flat), float(limit.relative), f"{absolute:.2e}", scale)

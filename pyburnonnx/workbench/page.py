@@ -11,9 +11,10 @@ from rust_templates import render
 
 
 def page(result: Inspection) -> str:
+    """The HTML. Each layer in the picture links to its line of Rust."""
     formatter = HtmlFormatter(linespans="line", nobackground=True, style="friendly")
     lines = result.rust.splitlines()
-    functions = {
+    starts = {
         found[1]: k
         for k, line in enumerate(lines)
         if (found := re.match(r"impl(?:<.*?>)? (\w+)", line)) and "dead_code" not in lines[k - 1]
@@ -21,7 +22,7 @@ def page(result: Inspection) -> str:
 
     def line_of(module: Part, part: Part) -> int:
         """Where a module's `forward` first uses a field."""
-        start, use = functions[module.type], re.compile(rf"(self|^\s*)\.{part.name}\b")
+        start, use = starts[module.type], re.compile(rf"(self|^\s*)\.{part.name}\b")
         return next((k for k in range(start, len(lines)) if use.search(lines[k])), start) + 1
 
     code = highlight(result.rust, RustLexer(), formatter)
