@@ -31,6 +31,7 @@ ROWS = [
     row("Max", ODD, ODD[::-1].copy()),
     row("Min", ODD, 0.0),
     row("Clip", ODD, 1.0, -1.0),
+    row("Clip", ODD),
     row("Sign", ODD[1:]),
     row("Round", ODD),
     row("Softplus", np.float32([-200, -20, 0, 20, 200])),

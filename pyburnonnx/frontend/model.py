@@ -1,12 +1,16 @@
 """An ONNX model as plain data."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
-from onnx import GraphProto, TypeProto
+from onnx import GraphProto, SparseTensorProto, TensorProto, TypeProto
 
 from pyburnonnx.errors import printable, quoted
 from pyburnonnx.ir.dtypes import Array
+
+Message: TypeAlias = TensorProto | SparseTensorProto | GraphProto | TypeProto
+Several: TypeAlias = list[int] | list[float] | list[str] | list[Message]
+Attribute: TypeAlias = "int | float | str | Array | Graph | TypeProto | Several"
 
 
 @dataclass(frozen=True)
@@ -30,18 +34,20 @@ class Operation:
     attributes: dict[str, Any]
     spelling: tuple[str, str] = ("", "")  # its domain and operator in the file, before old opsets are rewritten
     scope: tuple[str, ...] = ()  # the path of the module that the exporter found it in
-    spelt_attributes: dict[str, Any] = field(default_factory=dict)  # as they are in the file
+    spelt_attributes: dict[str, Attribute] = field(default_factory=dict)  # as they are in the file
 
     @property
     def subject(self) -> str:
+        """How a message names the operator."""
         domain, op = self.spelling
         return printable(f"{op[:80]} ({domain[:80] or 'ai.onnx'}, opset {self.opset})")
 
     @property
     def place(self) -> str:
-        return (
-            f"node {quoted(self.name)}" if self.name else f"the node of {quoted(next(filter(None, self.outputs), ''))}"
-        )
+        """How a message points to the node."""
+        if self.name:
+            return f"node {quoted(self.name)}"
+        return f"the node of {quoted(next(filter(None, self.outputs), ''))}"
 
     @property
     def subgraphs(self) -> list["Graph"]:

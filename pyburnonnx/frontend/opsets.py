@@ -29,19 +29,21 @@ _upgrades: dict[str, list[tuple[int, Upgrade]]] = {}
 
 
 def modernise(operation: Operation) -> None:
+    """Rewrite `operation` in place."""
     if operation.domain:
         return
     opset, names = BECAME_INPUTS.get(operation.op, (0, []))
     if operation.opset < opset and len(operation.inputs) == 1:
-        operation.inputs += [
-            np.asarray(operation.attributes.pop(n)) if n in operation.attributes else "" for n in names
-        ]
+        for name in names:
+            operation.inputs.append(np.asarray(operation.attributes.pop(name)) if name in operation.attributes else "")
     for opset, upgrade in _upgrades.get(operation.op, []):
         if operation.opset < opset:
             upgrade(operation)
 
 
 def before(opset: int, *ops: str) -> Callable[[Upgrade], Upgrade]:
+    """Registers a rewrite of these operators, for opsets older than `opset`."""
+
     def register(upgrade: Upgrade) -> Upgrade:
         for op in ops:
             _upgrades.setdefault(op, []).append((opset, upgrade))
@@ -102,6 +104,18 @@ def _over_flattened_axes(operation: Operation) -> None:
     operation.domain, operation.op = LEGACY, "OverFlattenedAxes"
 
 
+@before(7, "Upsample")
+def _scales_of_height_and_width(operation: Operation) -> None:
+    if {"height_scale", "width_scale"} <= operation.attributes.keys():
+        scales = [1.0, 1.0, operation.attributes.pop("height_scale"), operation.attributes.pop("width_scale")]
+        operation.inputs[1:] = [np.asarray(scales)]
+
+
+@before(9, "MeanVarianceNormalization")
+def _flags_choose_the_axes(operation: Operation) -> None:
+    operation.domain = LEGACY
+
+
 @before(11, "Resize", "Upsample")
 def _resize_from_the_corner(operation: Operation) -> None:
     operation.domain, operation.op = LEGACY, "Upsample"
@@ -114,7 +128,8 @@ def _renamed_scatter(operation: Operation) -> None:
 
 @before(20, "DFT")
 def _dft_axis(operation: Operation) -> None:
-    operation.inputs = [*[*operation.inputs, ""][:2], np.asarray(operation.attributes.pop("axis", 1))]
+    signal, length, *_ = *operation.inputs, "", ""
+    operation.inputs = [signal, length, np.asarray(operation.attributes.pop("axis", 1))]
 
 
 @before(20, "GridSample")

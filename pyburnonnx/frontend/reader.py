@@ -4,19 +4,20 @@ import heapq
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, TypeProto, ValueInfoProto
 
 from pyburnonnx.errors import InvalidModelError, quoted
-from pyburnonnx.frontend.model import Graph, Operation, Port
+from pyburnonnx.frontend.bodies import nodes_of
+from pyburnonnx.frontend.model import Attribute, Graph, Operation, Port
 from pyburnonnx.frontend.opsets import modernise
 from pyburnonnx.frontend.tensors import TensorReader
 from pyburnonnx.ir.dtypes import Array
 
 
 def domain_name(domain: str) -> str:
+    """The standard domain has two spellings; this is the empty one."""
     return "" if domain == "ai.onnx" else domain
 
 
@@ -27,7 +28,7 @@ def opset_versions(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
 class GraphReader:
     """Reads under one set of opsets and, in a function, with the attributes of its call."""
 
-    def __init__(self, tensors: TensorReader, opsets: Mapping[str, int], arguments: Mapping[str, Any]) -> None:
+    def __init__(self, tensors: TensorReader, opsets: Mapping[str, int], arguments: Mapping[str, Attribute]) -> None:
         self.tensors = tensors
         self.opsets = opsets
         self.arguments = arguments
@@ -38,16 +39,20 @@ class GraphReader:
         inputs = [_port(info) for info in proto.input if info.name not in initializers]
         return self._assemble(inputs, list(map(_port, proto.output)), initializers, proto.node)
 
-    def function(self, proto: FunctionProto, arguments: Mapping[str, Any], results: Sequence[str]) -> Graph:
+    def function(self, proto: FunctionProto, arguments: Mapping[str, Attribute], results: Sequence[str]) -> Graph:
         """The body of a function, for a call with these attributes. Results that the call omits are left out."""
-        defaults = {attribute.name: self.attribute(attribute) for attribute in proto.attribute_proto}
+        defaults = self._attributes(proto.attribute_proto)
         opsets = {**self.opsets, **opset_versions(proto.opset_import)}
         inputs = [Port(name, TypeProto()) for name in proto.input]
         outputs = [Port(name, TypeProto()) for name, result in zip(proto.output, results) if result]
-        body = GraphReader(self.tensors, opsets, {**defaults, **arguments})._assemble(inputs, outputs, {}, proto.node)
-        return closed(body)
+        inner = GraphReader(self.tensors, opsets, {**defaults, **arguments})
+        return closed(inner._assemble(inputs, outputs, {}, nodes_of(proto)))
 
-    def attribute(self, proto: AttributeProto) -> Any:
+    def _attributes(self, protos: Iterable[AttributeProto]) -> dict[str, Attribute]:
+        return {proto.name: value for proto in protos if (value := self._attribute(proto)) is not None}
+
+    def _attribute(self, proto: AttributeProto) -> "Attribute | None":
+        """None if it refers to an attribute that the function's call omits."""
         if proto.ref_attr_name:
             return self.arguments.get(proto.ref_attr_name)
         match proto.type:
@@ -63,13 +68,14 @@ class GraphReader:
                 return [text.decode(errors="replace") for text in proto.strings]
             case AttributeProto.UNDEFINED:
                 raise InvalidModelError(f"attribute {quoted(proto.name)} has no type")
-        return onnx.helper.get_attribute_value(proto)
+        plain: Attribute = onnx.helper.get_attribute_value(proto)
+        return plain
 
     def _operation(self, node: NodeProto) -> Operation:
         domain = domain_name(node.domain)
         if domain not in self.opsets and not domain:
             raise InvalidModelError("the model does not say which opset it uses")
-        attributes = {a.name: value for a in node.attribute if (value := self.attribute(a)) is not None}
+        attributes = self._attributes(node.attribute)
         op = f"{node.op_type}:{node.overload}" if node.overload else node.op_type
         if not all(isinstance(text, str) for text in (domain, op, node.name, *node.input, *node.output, *attributes)):
             raise InvalidModelError("a node holds a name that is not UTF-8; the file is damaged")
@@ -86,9 +92,8 @@ class GraphReader:
     ) -> Graph:
         operations = list(map(self._operation, nodes))
         defined = set(initializers)
-        for name in [port.name for port in inputs if port.name] + [
-            name for op in operations for name in op.outputs if name
-        ]:
+        results = [name for operation in operations for name in operation.outputs]
+        for name in filter(None, [*(port.name for port in inputs), *results]):
             if name in defined:
                 raise InvalidModelError(f"value {quoted(name)} is defined twice")
             defined.add(name)
@@ -123,21 +128,21 @@ def _port(info: ValueInfoProto) -> Port:
 def _sorted(operations: list[Operation]) -> list[Operation]:
     """A topological order that keeps the file's order wherever it can."""
     producers = {name: k for k, operation in enumerate(operations) for name in operation.outputs if name}
-    waiting = [{producers[name] for name in operation.reads() if name in producers} for operation in operations]
+    unmet = [{producers[name] for name in operation.reads() if name in producers} for operation in operations]
     consumers: list[list[int]] = [[] for _ in operations]
-    for k, sources in enumerate(waiting):
+    for k, sources in enumerate(unmet):
         for source in sources:
             consumers[source].append(k)
-    ready, order = [k for k, sources in enumerate(waiting) if not sources], []
+    ready, order = [k for k, sources in enumerate(unmet) if not sources], []
     while ready:
         done = heapq.heappop(ready)
         order.append(operations[done])
         for k in consumers[done]:
-            waiting[k].remove(done)
-            if not waiting[k]:
+            unmet[k].remove(done)
+            if not unmet[k]:
                 heapq.heappush(ready, k)
     if len(order) < len(operations):
-        stuck = next(operation for operation, sources in zip(operations, waiting) if sources)
+        stuck = next(operation for operation, sources in zip(operations, unmet) if sources)
         raise InvalidModelError(f"the graph has a cycle, which {stuck.place} depends on")
     return order
 

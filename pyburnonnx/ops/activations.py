@@ -1,20 +1,35 @@
 """Activation functions."""
 
-from typing import Any
+import math
 
 import numpy as np
 
 from pyburnonnx.algebra import network
 from pyburnonnx.algebra.creation import positions
-from pyburnonnx.algebra.homes import call
+from pyburnonnx.algebra.homes import call, constant, item
 from pyburnonnx.algebra.movement import along, flatten, reshape, with_rank
-from pyburnonnx.algebra.pointwise import absolute, cast, clip, equal, exp, log, log1p, maximum, sigmoid, tanh, where
+from pyburnonnx.algebra.pointwise import (
+    absolute,
+    cast,
+    clip,
+    equal,
+    exp,
+    log,
+    log1p,
+    maximum,
+    sigmoid,
+    tanh,
+    where,
+)
 from pyburnonnx.algebra.reduction import arg_extreme, greatest, total
+from pyburnonnx.frontend.bodies import OWN
 from pyburnonnx.frontend.opsets import LEGACY
 from pyburnonnx.ir import sizes
+from pyburnonnx.ir.dtypes import F64, I64
 from pyburnonnx.ir.graph import Layer
 from pyburnonnx.ir.values import Value
-from pyburnonnx.ops.registry import OPERATORS, one_of, operator
+from pyburnonnx.ops import check
+from pyburnonnx.ops.registry import one_of, operator
 
 
 @operator("Relu")
@@ -29,6 +44,8 @@ def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
 
 @operator("PRelu")
 def prelu(x: Value, slope: Value) -> Value:
+    sizes_fit = all(1 in pair or not check.differ(*pair) for pair in zip(x.shape[::-1], slope.shape[::-1]))
+    check.that(sizes_fit, "its slope does not broadcast to its input")
     per_channel = x.rank > 1 and slope.size in (1, with_rank(slope, x.rank).shape[1])
     if per_channel and x.dtype.is_float and network.is_weight(slope) and slope.size in (1, x.shape[1]):
         layer = Layer("prelu", "PRelu", "PReluConfig::new().with_num_parameters({})", (slope.size,), {"alpha": 1})
@@ -44,6 +61,23 @@ def prelu_per_channel(x: Value, slope: Value) -> Value:
 @operator("ThresholdedRelu")
 def thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
     return where(x > alpha, x, 0)
+
+
+@operator("Shrink", domain=OWN)
+def shrink(x: Value, lambd: Value, bias: Value, zero: Value) -> Value:
+    """The attributes are real numbers, whatever the type of `x`."""
+    limit, shift, middle = item(lambd), item(bias), cast(zero, x.dtype)
+    if x.dtype.is_int:
+        low, high = x.dtype.limits
+        if not (0 <= limit <= high and shift.is_integer() and low <= shift <= high):
+            return cast(cast(shrink(cast(x, F64), lambd, bias, zero), I64), x.dtype)
+        limit, shift = math.floor(limit), int(shift)
+    elif x.dtype.is_half and item(rounded := constant(limit, x.dtype)) > limit:
+        limit = float(np.nextafter(rounded.array, constant(-math.inf, x.dtype).array))
+    if x.dtype.is_unsigned:
+        return where(x > limit, x - shift, middle)
+    below, raised, lowered = x < -limit, x + shift, x - shift
+    return where(below, raised, where(x > limit, lowered, middle))
 
 
 @operator("Elu", precise=True)
@@ -111,10 +145,13 @@ def log_softmax(x: Value, *, axis: int = -1) -> Value:
 
 @operator("Hardmax")
 def hardmax(x: Value, *, axis: int = -1) -> Value:
+    axis = x.axis(axis)
     return cast(equal(positions(x, axis), arg_extreme("argmax", x, axis)), x.dtype)
 
 
 @operator("OverFlattenedAxes", domain=LEGACY, precise=True)
-def over_flattened_axes(x: Value, *, op: str, axis: int = 1) -> Any:
+def over_flattened_axes(x: Value, *, op: str, axis: int = 1) -> Value:
+    """Before opset 13, these operators take all axes from `axis` on as one."""
     merged = flatten(x, *range(1, x.axis(axis) + 1))
-    return reshape(OPERATORS["", op].function(merged), x.shape)
+    function = {"Softmax": softmax, "LogSoftmax": log_softmax, "Hardmax": hardmax}[op]
+    return reshape(function(merged), x.shape)

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -11,9 +10,10 @@ from pyburnonnx.algebra.homes import known
 from pyburnonnx.algebra.movement import along, reshape, with_rank
 from pyburnonnx.algebra.pointwise import Unary, cast, where, widened
 from pyburnonnx.frontend.opsets import LEGACY
-from pyburnonnx.ir.dtypes import F64
-from pyburnonnx.ir.values import Value
-from pyburnonnx.ops.registry import OPERATORS, one_of, operator
+from pyburnonnx.ir.dtypes import F32, F64
+from pyburnonnx.ir.values import Tensor, Value
+from pyburnonnx.ops import check
+from pyburnonnx.ops.registry import one_of, operator
 
 LARGEST_POWER_BY_PRODUCTS = 4
 
@@ -64,8 +64,13 @@ for _name, _function in ELEMENTWISE.items():
 
 
 @operator("BroadcastFromAxis", domain=LEGACY)
-def broadcast_from_axis(a: Value, b: Value, *, op: str, axis: int) -> Any:
-    return OPERATORS["", op].function(a, reshape(b, ()) if b.size == 1 else along(b, a.axis(axis), a.rank))
+def broadcast_from_axis(a: Value, b: Value, *, op: str, axis: int) -> Value:
+    """Before opset 7, `axis` says where the axes of `b` meet those of `a`."""
+    function = power if op == "Pow" else ELEMENTWISE[op]
+    if b.size == 1:
+        return function(a, reshape(b, ()))
+    check.least_rank("first input", a, a.axis(axis) + b.rank)
+    return function(a, along(b, a.axis(axis), a.rank))
 
 
 @operator("Abs")
@@ -104,11 +109,12 @@ def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> V
 @operator("Pow")
 def power(base: Value, exponent: Value) -> Value:
     rank = max(base.rank, exponent.rank)
-    fixed = float(array.item()) if (array := known(exponent)) is not None and array.size == 1 else None
-    if fixed in range(1, LARGEST_POWER_BY_PRODUCTS + 1):
-        return with_rank(_by_products(base, int(fixed or 0)), rank)
-    if fixed == 0.5 and base.dtype.is_float:
-        return with_rank(each.sqrt(base), rank)
+    if (array := known(exponent)) is not None and array.size == 1:
+        fixed = float(array.item())
+        if fixed in range(1, LARGEST_POWER_BY_PRODUCTS + 1):
+            return with_rank(_by_products(base, int(fixed)), rank)
+        if fixed == 0.5 and base.dtype.is_float:
+            return with_rank(each.sqrt(base), rank)
     wide = widened(base) if base.dtype.is_float else cast(base, F64)
     return cast(each.powf(wide, cast(exponent, wide.dtype)), base.dtype)
 
@@ -132,10 +138,10 @@ def modulo(a: Value, b: Value, *, fmod: int = 0) -> Value:
 
 @operator("BitShift")
 def bit_shift(x: Value, count: Value, *, direction: str) -> Value:
-    shift = one_of("direction", direction, {"LEFT": each.shift_left, "RIGHT": each.shift_right})
+    shift: each.Binary = one_of("direction", direction, {"LEFT": each.shift_left, "RIGHT": each.shift_right})
     beyond = (count >= x.dtype.bits) | (count < 0)
     if direction == "RIGHT" and not x.dtype.is_unsigned:
-        return shift(x, where(beyond, x.dtype.bits - 1, count))  # type: ignore[no-any-return]
+        return shift(x, where(beyond, x.dtype.bits - 1, count))
     return where(beyond, 0, shift(x, where(beyond, 0, count)))
 
 
@@ -161,7 +167,15 @@ def least(*values: Value) -> Value:
 
 @operator("Clip")
 def clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value:
-    return each.clip(x, *(None if limit is None else cast(reshape(limit, ()), x.dtype) for limit in (low, high)))
+    check.count("min", low, 1)
+    check.count("max", high, 1)
+    low, high = (None if limit is None else cast(reshape(limit, ()), x.dtype) for limit in (low, high))
+    limits_are_known = all(limit is None or known(limit) is not None for limit in (low, high))
+    if x.dtype in (F32, F64) and limits_are_known and (isinstance(x, Tensor) or known(x) is not None):
+        # A missing limit is the last finite number, so it clips an infinity. Here that takes no further step.
+        lowest, highest = x.dtype.limits
+        return each.clip(x, lowest if low is None else low, highest if high is None else high)
+    return each.clip(x, low, high)
 
 
 @operator("Where")

@@ -10,6 +10,7 @@ from pyburnonnx.algebra.homes import call, constant, fold
 from pyburnonnx.algebra.movement import take
 from pyburnonnx.algebra.pointwise import cast, clip, where
 from pyburnonnx.errors import Refusal
+from pyburnonnx.frontend.bodies import OWN
 from pyburnonnx.ir.dtypes import BOOL, F32, F64, I32, U8, DType
 from pyburnonnx.ir.values import Value
 from pyburnonnx.ops.registry import one_of, operator
@@ -37,6 +38,15 @@ def convert(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> 
 @operator("CastLike")
 def convert_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
     return convert(x, to=like.dtype.value, saturate=saturate, round_mode=round_mode)
+
+
+@operator("CastWindow", domain=OWN)
+def convert_window(x: Value, *, to: int) -> Value:
+    """In f32, the coefficients of a Blackman window add up to one step less than 1, which an integer would lose."""
+    return convert(x + 2.0**-24 if DType.from_code(to).is_int else x, to=to)
+
+
+operator("Widened", domain=OWN)(each.widened)
 
 
 def _power_near(x: Value, low: int, high: int, rounding: each.Unary) -> Value:

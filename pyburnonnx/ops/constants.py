@@ -1,7 +1,5 @@
 """Operators that make tensors."""
 
-from typing import Any
-
 import numpy as np
 
 from pyburnonnx.algebra.creation import arange, full, positions
@@ -13,6 +11,7 @@ from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import F32, F64, I64, Array, DType
 from pyburnonnx.ir.scalars import Dim
 from pyburnonnx.ir.values import Constant, Value
+from pyburnonnx.ops import check
 from pyburnonnx.ops.registry import operator
 
 
@@ -28,21 +27,17 @@ def literal(
     value_string: str | None = None,
     value_strings: list[str] | None = None,
 ) -> Value:
-    forms: list[tuple[Any, Any]] = [
-        (value, None),
-        (sparse_value, None),
-        (value_string, object),
-        (value_strings, object),
-    ]
-    forms += [(value_float, np.float32), (value_floats, np.float32), (value_int, np.int64), (value_ints, np.int64)]
-    given = [np.asarray(content, dtype) for content, dtype in forms if content is not None]
-    if len(given) != 1:
-        raise Refusal(f"it has {len(given)} values where one is needed, so the model is invalid")
+    given = [array for array in (value, sparse_value) if array is not None]
+    given += [np.asarray(floats, np.float32) for floats in (value_float, value_floats) if floats is not None]
+    given += [np.asarray(integers, np.int64) for integers in (value_int, value_ints) if integers is not None]
+    given += [np.asarray(text, object) for text in (value_string, value_strings) if text is not None]
+    check.that(len(given) == 1, f"it has {len(given)} values where one is needed")
     return Constant(given[0])
 
 
 @operator("ConstantOfShape")
 def constant_of_shape(shape: Value, *, value: Array | None = None) -> Value:
+    check.that(value is None or value.size == 1, "its value is not a single number")
     fill = constant(0, F32) if value is None else Constant(value.reshape(()))
     return full(list(map(sizes.as_size, ints(shape))), fill, fill.dtype)
 
@@ -72,6 +67,7 @@ def _count_of_steps(start: Value, limit: Value, delta: Value) -> Dim:
 
 @operator("EyeLike")
 def eye_like(x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
+    check.rank("input", x, 2)
     rows, columns = x.shape
     diagonal = equal(unsqueeze(arange(rows, start=k), 1), unsqueeze(arange(columns), 0))
     return cast(diagonal, DType.from_code(dtype) if dtype else x.dtype)
@@ -79,6 +75,7 @@ def eye_like(x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
 
 @operator("Trilu")
 def triangle(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
+    check.least_rank("input", x, 2)
     diagonal = positions(x, -1) - positions(x, -2)
     offset = 0 if k is None else reshape(k, ())
     return where(diagonal >= offset if upper else diagonal <= offset, x, 0)
@@ -87,6 +84,8 @@ def triangle(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
 @operator("OneHot")
 def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
     axis, count = indices.axis(axis, extra=1), sizes.as_size(item(cast(depth, I64)))
+    check.at_least("depth", 1, count)
+    check.shape("values", values, 2)
     indices = unsqueeze(cast(indices, I64), axis)
     hits = equal(where(indices < 0, indices + count, indices), along(arange(count), axis, indices.rank))
     return where(hits, pick(values, 0, 1), pick(values, 0, 0))

@@ -1,6 +1,7 @@
 """Convolutions."""
 
 from dataclasses import replace
+from typing import TypedDict
 
 from pyburnonnx.algebra.creation import arange, full, pad
 from pyburnonnx.algebra.homes import call, ints
@@ -12,14 +13,39 @@ from pyburnonnx.ir import sizes
 from pyburnonnx.ir.graph import Layer
 from pyburnonnx.ir.scalars import Shape, product
 from pyburnonnx.ir.values import Value
+from pyburnonnx.ops import check
 from pyburnonnx.ops.indexing import scatter_rows
 from pyburnonnx.ops.registry import operator
 
 Ints = list[int] | None
 
 
-def _kernel(weight: Value, kernel_shape: Ints) -> Shape:
-    return tuple(sizes.agree(a, b) for a, b in zip(weight.shape[2:], kernel_shape or weight.shape[2:], strict=True))
+class Geometry(TypedDict, total=False):
+    """The attributes that place the windows of a convolution."""
+
+    auto_pad: str
+    dilations: list[int]
+    kernel_shape: list[int]
+    pads: list[int]
+    strides: list[int]
+
+
+def _kernel(x: Value, weight: Value, kernel_shape: Ints) -> Shape:
+    check.least_rank("input", x, 3)
+    check.rank("weight", weight, x.rank)
+    if not kernel_shape:
+        return weight.shape[2:]
+    check.shape("weight", weight, None, None, *kernel_shape)
+    return tuple(kernel_shape)
+
+
+def check_channels(x: Value, weight: Value, bias: Value | None, group: int) -> None:
+    """For a weight of shape `[outputs, inputs / group, ...]`."""
+    check.least_rank("input", x, 3)
+    check.rank("weight", weight, x.rank)
+    check.divides("group", group, weight.shape[0])
+    check.shape("input", x, None, weight.shape[1] * group, *x.shape[2:])
+    check.shape("bias", bias, weight.shape[0])
 
 
 @operator("Conv")
@@ -35,7 +61,9 @@ def conv(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Value:
-    window = Window.of(_kernel(weight, kernel_shape), strides, dilations, pads).over(x, auto_pad)
+    check.same_type(x, weight, bias)
+    check_channels(x, weight, bias, group)
+    window = Window.of(_kernel(x, weight, kernel_shape), strides, dilations, pads).over(x, auto_pad)
     return convolve(x, weight, bias, window, group)
 
 
@@ -54,24 +82,16 @@ def conv_transpose(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Value:
-    window = Window.of(_kernel(weight, kernel_shape), strides, dilations, pads)
+    window = Window.of(_kernel(x, weight, kernel_shape), strides, dilations, pads)
     extra = tuple(output_padding or [0] * window.rank)
-    sizes.agree(x.shape[1], weight.shape[0])
-    axes = zip(x.shape[2:], window.strides, window.extents, extra, strict=True)
-    whole = [(size - 1) * stride + extent + more for size, stride, extent, more in axes]
-    if output_shape:
-        totals = [size - wanted for size, wanted in zip(whole, output_shape[-window.rank :])]
-        window = window.sharing(
-            [sizes.maximum(total, 0) for total in totals], "SAME_UPPER" if auto_pad == "SAME_UPPER" else "SAME_LOWER"
-        )
-        window = replace(
-            window, pads=tuple((before, total - before) for (before, _), total in zip(window.pads, totals))
-        )
-    elif auto_pad.startswith("SAME"):
-        totals = [size - before * stride for size, before, stride in zip(whole, x.shape[2:], window.strides)]
-        window = window.sharing([sizes.maximum(total, 0) for total in totals], auto_pad)
-    else:
-        window = window.over(x, auto_pad)
+    check.same_type(x, weight, bias)
+    check.shape("input", x, None, weight.shape[0], *x.shape[2:])
+    check.divides("group", group, weight.shape[0])
+    check.shape("bias", bias, weight.shape[1] * group)
+    check.count("output_padding", extra, window.rank)
+    check.at_least("output_padding", 0, *extra)
+    check.count("output_shape", output_shape or None, window.rank, x.rank)
+    window = _with_crops(window, x, extra, output_shape, auto_pad)
     if window.is_symmetric and window.rank <= 3 and all(more < stride for more, stride in zip(extra, window.strides)):
         return transposed(x, weight, bias, window, extra, group)
     spread = transposed if window.rank <= 3 else _transposed_by_spreading
@@ -80,12 +100,30 @@ def conv_transpose(
     return result if bias is None else result + along(bias, 1, x.rank)
 
 
+def _with_crops(window: Window, x: Value, extra: tuple[int, ...], output_shape: Ints, auto_pad: str) -> Window:
+    """The window whose pads are what a transposed convolution cuts off its whole result."""
+    axes = zip(x.shape[2:], window.strides, window.extents, extra)
+    whole = [(size - 1) * stride + extent + more for size, stride, extent, more in axes]
+    if output_shape:
+        totals = [size - wanted for size, wanted in zip(whole, output_shape[-window.rank :])]
+        side = "SAME_UPPER" if auto_pad == "SAME_UPPER" else "SAME_LOWER"
+        shared = window.sharing([sizes.maximum(total, 0) for total in totals], side)
+        # A result that is too short grows at its end.
+        return replace(window, pads=tuple((before, total - before) for (before, _), total in zip(shared.pads, totals)))
+    if auto_pad.startswith("SAME"):
+        totals = [size - before * stride for size, before, stride in zip(whole, x.shape[2:], window.strides)]
+        return window.sharing([sizes.maximum(total, 0) for total in totals], auto_pad)
+    return window.over(x, auto_pad)
+
+
 def transposed(
     x: Value, weight: Value, bias: Value | None, window: Window, extra: tuple[int, ...], groups: int
 ) -> Value:
+    """Burn's own transposed convolution, which has up to three axes and symmetric pads."""
     padding = tuple(before for before, _ in window.pads)
     axes = zip(x.shape[2:], window.strides, window.extents, padding, extra)
     sides = [sizes.as_size((size - 1) * stride + extent - 2 * cut + more) for size, stride, extent, cut, more in axes]
+    check.at_least("output shape", 0, *sides)
     name, channels, layer = f"ConvTranspose{window.rank}d", [weight.shape[0], weight.shape[1] * groups], None
     if is_weight(weight):
         config, settings = config_of(
@@ -136,9 +174,14 @@ def deform_conv(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Value:
-    window = Window.of(_kernel(weight, kernel_shape), strides, dilations, pads).over(x, "NOTSET")
+    window = Window.of(_kernel(x, weight, kernel_shape), strides, dilations, pads).over(x, "NOTSET")
     if window.rank != 2:
         raise Refusal("Burn has deformable convolution only in two dimensions")
+    check_channels(x, weight, bias, group)
+    check.divides("offset_group", offset_group, x.shape[1])
+    taps = offset_group * product(window.kernel)
+    check.shape("offset", offset, x.shape[0], 2 * taps, *window.counts(x))
+    check.shape("mask", mask, x.shape[0], taps, *window.counts(x))
     template = "deform_conv2d({}, {}, {}, {:some}, {:some}, DeformConvOptions::new({}, [0, 0], {}, {}, {}))"
     geometry = list(window.strides), list(window.dilations), group, offset_group
     shape = (x.shape[0], weight.shape[0], *window.counts(x))
@@ -150,9 +193,13 @@ def col2im(
     x: Value, image: Value, block: Value, *, dilations: Ints = None, pads: Ints = None, strides: Ints = None
 ) -> Value:
     window = Window.of(list(map(sizes.as_size, ints(block))), strides, dilations, pads)
+    check.rank("input", x, 3)
+    check.count("image_shape", image, window.rank)
+    check.divides("block size", product(window.kernel), x.shape[1])
     sides = [sizes.as_size(size) + sum(pair) for size, pair in zip(ints(image), window.pads, strict=True)]
     batch, channels = x.shape[0], sizes.floor_div(x.shape[1], product(window.kernel))
     offsets = window.patches(reshape(arange(product(sides)), (1, 1, *sides)))
+    check.shape("input", x, None, None, product(offsets.shape[2 : 2 + window.rank]))
     columns = permute(reshape(x, (batch * channels, product(window.kernel), x.shape[2])), (2, 1, 0))
     sums = scatter_rows(full((product(sides), batch * channels), 0, x.dtype), flatten(offsets), columns, "add")
     return pad(reshape(move_axis(sums, 0, 1), (batch, channels, *sides)), [(-a, -b) for a, b in window.pads])

@@ -16,11 +16,13 @@ from pyburnonnx.ir.builder import builder
 from pyburnonnx.ir.dtypes import F64
 from pyburnonnx.ir.scalars import Dim, product
 from pyburnonnx.ir.values import Value
+from pyburnonnx.ops import check
 from pyburnonnx.ops.registry import operator
 
 
 @operator("MatMul")
 def matmul(a: Value, b: Value) -> Value:
+    check.same_type(a, b)
     return network.matmul(a, b)
 
 
@@ -28,23 +30,31 @@ def matmul(a: Value, b: Value) -> Value:
 def gemm(
     a: Value, b: Value, c: Value | None = None, *, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
 ) -> Value:
-    if b.rank != 2:
-        raise Refusal("its second operand is not a matrix, so the model is invalid")
-    a, b, c = swap_axes(a) if transA and a.rank > 1 else a, swap_axes(b) if transB else b, c if beta else None
+    check.same_type(a, b, c)
+    check.least_rank("first input", a, 1)
+    check.rank("second input", b, 2)
+    a = swap_axes(a) if transA and a.rank > 1 else a
+    b = swap_axes(b) if transB else b
+    c = c if beta else None
+    if a.rank > 1:
+        check.broadcasts("bias", c, a.shape_with(-1, b.shape[1]))
     if a.dtype.is_int and (alpha % 1 or beta % 1):
         wide = gemm(cast(a, F64), cast(b, F64), None if c is None else cast(c, F64), alpha=alpha, beta=beta)
         return cast(wide, a.dtype)
     # Without simplification, weights keep burn-onnx's keys, and it makes a layer only of this form.
     as_layer = builder().settings.simplify or (transB == alpha == beta == 1 and not transA)
-    has_bias = c is not None and network.is_weight(c) and c.shape in (b.shape[1:], (1, b.shape[1])) and c.rank <= a.rank
-    if as_layer and has_bias and alpha == beta == 1 and a.dtype.is_float and network.is_weight(b):
-        return network.linear(a, b, flatten(c))  # type: ignore[arg-type]
+    is_linear = as_layer and alpha == beta == 1 and a.dtype.is_float and network.is_weight(b)
+    if is_linear and c is not None and network.is_weight(c):
+        is_one_row = c.shape in (b.shape[1:], (1, b.shape[1])) and c.rank <= a.rank
+        if is_one_row:
+            return network.linear(a, b, flatten(c))
     result = network.matmul(a, b, as_layer) * alpha
     return result if c is None else result + c * beta
 
 
 @operator("Det", precise=True)
 def determinant(x: Value) -> Value:
+    check.least_rank("input", x, 2)
     *batch, rows, columns = x.shape
     size = sizes.agree(rows, columns)
     return reshape(call("determinants({})", reshape(x, (product(batch), size, size)), shape=[product(batch)]), batch)
@@ -73,6 +83,7 @@ class Labelled:
         for label in self.labels:
             if self.labels.count(label) > 1:
                 pair = self.labels.index(label), self.labels.rindex(label)
+                sizes.agree(*(self.value.shape[k] for k in pair))
                 others = [k for k in range(self.value.rank) if k not in pair]
                 merged = flatten(permute(self.value, [*pair, *others]), *range(2, self.value.rank))
                 diagonal = take(merged, 0, arange(self.size(label)) * (self.size(label) + 1))
@@ -82,6 +93,7 @@ class Labelled:
 
 @operator("Einsum", precise=True)
 def einsum(*operands: Value, equation: str) -> Value:
+    check.same_type(*operands)
     terms, output = _parse(equation, [x.rank for x in operands])
     first, *rest = (Labelled(x, term).without_repeats() for x, term in zip(operands, terms))
     for k, other in enumerate(rest):
@@ -103,7 +115,10 @@ def _parse(equation: str, ranks: list[int]) -> tuple[list[str], str]:
     terms = [term.replace("...", ellipsis[len(ellipsis) - span :]) for term, span in zip(terms, spans)]
     if list(map(len, terms)) != ranks:
         raise Refusal(f"equation {quoted(equation)} does not fit the ranks of its inputs, so the model is invalid")
-    return terms, output.replace("...", ellipsis)
+    output = output.replace("...", ellipsis)
+    is_sound = len(set(output)) == len(output) and set(output) <= set("".join(terms))
+    check.that(is_sound, f"the result of equation {quoted(equation)} repeats a label, or has one that no input has")
+    return terms, output
 
 
 def _contract(a: Labelled, b: Labelled, needed: str) -> Labelled:

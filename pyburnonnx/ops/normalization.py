@@ -1,6 +1,7 @@
 """Normalisations."""
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,16 +14,19 @@ from pyburnonnx.algebra.reduction import mean, total
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import F32, DType
 from pyburnonnx.ir.graph import Layer
+from pyburnonnx.ir.scalars import Shape
 from pyburnonnx.ir.values import Value
+from pyburnonnx.ops import check
+from pyburnonnx.ops.outputs import Output
 from pyburnonnx.ops.registry import Site, one_of, operator
 
 
-def _moments(x: Value, axes: Any) -> tuple[Value, Value]:
+def _moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
     centre = mean(x, axes)
     return centre, mean(square(x - centre), axes)
 
 
-def _standardised(x: Value, axes: Any, epsilon: float) -> Value:
+def _standardised(x: Value, axes: Sequence[int], epsilon: float) -> Value:
     centre, variance = _moments(x, axes)
     return (x - centre) / sqrt(variance + epsilon)
 
@@ -31,6 +35,19 @@ def _stashed(x: Value, stash_type: int) -> Value:
     """`x` in the precision that statistics are computed in, unless it is already higher."""
     stash = DType.from_code(stash_type)
     return cast(x, stash) if stash.bits > x.dtype.bits else x
+
+
+def _check_per_channel(x: Value, **parameters: Value) -> None:
+    check.least_rank("input", x, 2)
+    for name, parameter in parameters.items():
+        check.shape(name, parameter, x.shape[1])
+
+
+def _safe_on_few_elements(layer: Layer, x: Value) -> Layer:
+    """The `forward` of Burn's GroupNorm and InstanceNorm panics on two elements or fewer."""
+    if sizes.nonnegative(x.size - 3):
+        return layer
+    return replace(layer, call="normalize_groups({0}, &{layer}.gamma, &{layer}.beta, {3}, {layer}.epsilon)")
 
 
 @operator("BatchNormalization", precise=True)
@@ -44,10 +61,15 @@ def batch_norm(
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     training_mode: int = 0,
-) -> list[Value]:
+    site: Site,
+) -> list[Output]:
+    check.least_rank("input", x, 1)
+    # With spatial=0 of the old opsets, the parameters have a value for each position.
+    wanted = x.shape[1:] if scale.rank > 1 else x.shape[1:2] or (1,)
+    for name, part in {"scale": scale, "bias": bias, "mean": centre, "variance": variance}.items():
+        check.shape(name, part, *wanted)
     parameters = [cast(part, x.dtype) for part in (scale, bias, centre, variance)]
     if not training_mode and scale.rank == 1 and x.rank > 1:
-        sizes.agree(x.shape[1], scale.size)
         weights = {"gamma": 1, "beta": 2, "running_mean": 3, "running_var": 4}
         layer = Layer(
             "batchnormalization",
@@ -58,16 +80,23 @@ def batch_norm(
         )
         return [call("batch_norm({}, {}, {}, {}, {}, {})", x, *parameters, np.float32(epsilon), layer=layer)]
     gamma, beta, *statistics = (along(part, 1, x.rank) for part in parameters)
-    running: list[Value] = []
-    if training_mode:
-        statistics = list(_moments(x, [0, *range(2, x.rank)]))
-        pairs = zip((centre, variance), statistics)
-        running = [old * momentum + cast(flatten(new), old.dtype) * (1 - momentum) for old, new in pairs]
-    return [(x - statistics[0]) / sqrt(statistics[1] + epsilon) * gamma + beta, *running]
+    if not training_mode:
+        return [(x - statistics[0]) / sqrt(statistics[1] + epsilon) * gamma + beta]
+    seen_mean, seen_variance = _moments(x, [0, *range(2, x.rank)] if scale.rank == 1 else [0])
+    outputs: list[Output] = [
+        old * momentum + cast(reshape(new, old.shape), old.dtype) * (1 - momentum)
+        for old, new in ((centre, seen_mean), (variance, seen_variance))
+    ]
+    centred, deviation = x - seen_mean, sqrt(seen_variance + epsilon)
+    if site.opset < 14:
+        # The "saved variance" is what a gradient needs: as in onnxruntime, the inverse of the deviation.
+        outputs += [lambda: reshape(seen_mean, centre.shape), lambda: reshape(reciprocal(deviation), variance.shape)]
+    return [centred / deviation * gamma + beta, *outputs]
 
 
 @operator("InstanceNormalization", precise=True)
 def instance_norm(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
+    _check_per_channel(x, scale=scale, bias=bias)
     config = "InstanceNormConfig::new({})" + network.epsilon_option(epsilon)
     layer = Layer("instancenormalization", "InstanceNorm", config, (scale.size,), {"gamma": 1, "beta": 2})
     return call(
@@ -77,7 +106,7 @@ def instance_norm(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5)
         bias,
         sizes.agree(x.shape[1], scale.size),
         np.float32(epsilon),
-        layer=layer,
+        layer=_safe_on_few_elements(layer, x),
     )
 
 
@@ -92,14 +121,26 @@ def group_norm(
     stash_type: int = F32.value,
     site: Site,
 ) -> Value:
+    check.least_rank("input", x, 2)
+    check.divides("num_groups", num_groups, x.shape[1])
     if site.opset < 21 and scale.size != x.shape[1]:
+        check.shape("scale", scale, num_groups)
+        check.shape("bias", bias, num_groups)
         scale, bias = (repeat(part, 0, sizes.floor_div(x.shape[1], num_groups), each=True) for part in (scale, bias))
+    _check_per_channel(x, scale=scale, bias=bias)
     wide, scale, bias = (_stashed(part, stash_type) for part in (x, scale, bias))
     config = "GroupNormConfig::new({}, {})" + network.epsilon_option(epsilon)
     layer = Layer("groupnormalization", "GroupNorm", config, (num_groups, scale.size), {"gamma": 1, "beta": 2})
+    layer = _safe_on_few_elements(layer, x)
     return cast(
         call("group_norm({}, {}, {}, {}, {})", wide, scale, bias, num_groups, np.float32(epsilon), layer=layer), x.dtype
     )
+
+
+def _as_vector(parameter: Value, shape: Shape) -> Value:
+    """A scale or a bias, with one value for each element of `shape`."""
+    is_vector = parameter.rank == len(shape) == 1 and parameter.size != 1
+    return parameter if is_vector else flatten(expand(parameter, shape))
 
 
 @operator("LayerNormalization")
@@ -111,19 +152,15 @@ def layer_norm(
     axis: int = -1,
     epsilon: float = 1e-5,
     stash_type: int = F32.value,
-) -> list[Any]:
+) -> list[Output]:
     axis, wide = x.axis(axis), _stashed(x, stash_type)
     axes, inner = range(axis, x.rank), x.shape[axis:]
-    if wide.dtype.bits <= max(x.dtype.bits, 32) and all(
-        part is None or part.rank <= len(inner) for part in (scale, bias)
-    ):
-        gamma, beta = (
-            part
-            if part is None
-            else flatten(part if part.rank == len(inner) == 1 and part.size != 1 else expand(part, inner))
-            for part in (scale, bias)
-        )
-        y = reshape(network.layer_norm(flatten(x, *range(1, axis + 1)), gamma, beta, epsilon), x.shape)  # type: ignore[arg-type]
+    check.broadcasts("scale", scale, x.shape)
+    check.broadcasts("bias", bias, x.shape)
+    is_precise_enough = wide.dtype.bits <= max(x.dtype.bits, 32)
+    if is_precise_enough and all(part is None or part.rank <= len(inner) for part in (scale, bias)):
+        gamma, beta = _as_vector(scale, inner), None if bias is None else _as_vector(bias, inner)
+        y = reshape(network.layer_norm(flatten(x, *range(1, axis + 1)), gamma, beta, epsilon), x.shape)
     else:
         y = cast(_standardised(wide, axes, epsilon), x.dtype) * scale + (0 if bias is None else bias)
     stash = DType.from_code(stash_type)
@@ -137,7 +174,8 @@ def layer_norm(
 @operator("RMSNormalization", "SimplifiedLayerNormalization")
 def rms_norm(
     x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = F32.value
-) -> list[Any]:
+) -> list[Output]:
+    check.broadcasts("scale", scale, x.shape)
     wide = _stashed(x, stash_type)
     spread = sqrt(mean(square(wide), range(x.axis(axis), x.rank)) + epsilon)
     if x.axis(axis) == x.rank - 1 and scale.shape == x.shape[-1:] and wide.dtype is scale.dtype:
@@ -153,5 +191,7 @@ def lp_normalization(x: Value, *, axis: int = -1, p: int = 2) -> Value:
 
 @operator("LRN", precise=True)
 def local_response(x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> Value:
+    check.least_rank("input", x, 2)
+    check.at_least("size", 1, size)
     padded = pad(square(x), [((size - 1) // 2, size // 2)] + [(0, 0)] * (x.rank - 2))
     return x / powf(mean(windows(padded, 1, size, 1), [-1], keep=False) * alpha + bias, beta)

@@ -9,6 +9,7 @@ from pyburnonnx.algebra.movement import concat, crop, flatten, reshape, take
 from pyburnonnx.algebra.pointwise import cast
 from pyburnonnx.ir.dtypes import F32, I8, I32, DType
 from pyburnonnx.ir.values import Value
+from pyburnonnx.ops import check
 from pyburnonnx.ops.registry import one_of, operator
 
 BLOCK = 32
@@ -30,8 +31,10 @@ def _half_at(blocks: Value, offset: int) -> Value:
 def dequantize_packed(x: Value, *, format: str, shape: list[int], output_dtype: int = F32.value) -> Value:
     width = one_of("format", format, {f"gguf:{name}": size for name, size in BYTES.items()})
     name, dtype = format.removeprefix("gguf:"), DType.from_code(output_dtype)
+    check.at_least("shape", 0, *shape)
     if 0 in shape:
         return constant(np.zeros(shape), dtype)
+    check.divides("block size", BLOCK, math.prod(shape))
     blocks = cast(reshape(device(x), (math.prod(shape) // BLOCK, width)), I32)
     scale = _look_up(np.exp2(EVERY_BYTE - 128.0), crop(blocks, 1, 0, 1)) if name == "mxfp4" else _half_at(blocks, 0)
     if name.startswith("q8"):

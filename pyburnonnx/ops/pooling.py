@@ -1,7 +1,8 @@
 """Pooling."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Unpack
 
 from pyburnonnx.algebra.creation import arange, full, pad
 from pyburnonnx.algebra.homes import call, ints
@@ -9,29 +10,30 @@ from pyburnonnx.algebra.movement import flatten, permute, reshape, squeeze
 from pyburnonnx.algebra.pointwise import absolute, as_value, sqrt
 from pyburnonnx.algebra.reduction import arg_extreme, extreme_values, greatest, mean, total
 from pyburnonnx.algebra.windows import Window
-from pyburnonnx.errors import Refusal
+from pyburnonnx.errors import Refusal, quoted
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.scalars import product
 from pyburnonnx.ir.values import Value
+from pyburnonnx.ops import check
 from pyburnonnx.ops.arithmetic import power
+from pyburnonnx.ops.convolution import Geometry
 from pyburnonnx.ops.indexing import scatter_rows, take_along
+from pyburnonnx.ops.outputs import Output
 from pyburnonnx.ops.registry import operator
 
 Ints = list[int] | None
 
 
-def _windows(
-    x: Value,
-    *,
-    kernel_shape: list[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
-) -> tuple[Window, Window]:
+def _windows(x: Value, geometry: Geometry, ceil_mode: int) -> tuple[Window, Window]:
     """The window as declared, and with the further padding that rounding its count up needs."""
-    window = Window.of(kernel_shape, strides, dilations, pads).over(x, auto_pad)
+    check.that("kernel_shape" in geometry, "attribute 'kernel_shape' is missing")
+    for name in geometry.keys() - Geometry.__annotations__.keys():
+        raise Refusal(f"attribute {quoted(name)} is not known; remove it, or supply a custom operator")
+    auto_pad = geometry.get("auto_pad", "NOTSET")
+    window = Window.of(
+        geometry["kernel_shape"], geometry.get("strides"), geometry.get("dilations"), geometry.get("pads")
+    )
+    window = window.over(x, auto_pad)
     if not ceil_mode or auto_pad.startswith("SAME"):
         return window, _with_overhang(window, x)
     wider = []
@@ -52,7 +54,7 @@ def _with_overhang(window: Window, x: Value) -> Window:
     return replace(window, pads=tuple(pads))
 
 
-def _pool(kind: str, x: Value, window: Window, fill: Any) -> Value:
+def _pool(kind: str, x: Value, window: Window, fill: float) -> Value:
     """The "max" or the "avg" of each window, in which the padding holds `fill`."""
     native = window.rank <= 2 and x.dtype.is_float and (kind == "max" or set(window.dilations) == {1})
     if not (native and window.is_symmetric):
@@ -72,8 +74,8 @@ def _pool(kind: str, x: Value, window: Window, fill: Any) -> Value:
 
 
 @operator("MaxPool")
-def max_pool(x: Value, *, storage_order: int = 0, **geometry: Any) -> list[Any]:
-    _, window = _windows(x, **geometry)
+def max_pool(x: Value, *, storage_order: int = 0, ceil_mode: int = 0, **geometry: Unpack[Geometry]) -> list[Output]:
+    _, window = _windows(x, geometry, ceil_mode)
     lowest = extreme_values(x.dtype)[0]
 
     def indices() -> Value:
@@ -90,8 +92,8 @@ def max_pool(x: Value, *, storage_order: int = 0, **geometry: Any) -> list[Any]:
 
 
 @operator("AveragePool", precise=True)
-def average_pool(x: Value, *, count_include_pad: int = 0, **geometry: Any) -> Value:
-    declared, window = _windows(x, **geometry)
+def average_pool(x: Value, *, count_include_pad: int = 0, ceil_mode: int = 0, **geometry: Unpack[Geometry]) -> Value:
+    declared, window = _windows(x, geometry, ceil_mode)
     counted = declared if count_include_pad else declared.unpadded
     if count_include_pad and declared != window and max(window.dilations) > 1:
         raise Refusal("ONNX and onnxruntime disagree on the count of a dilated window that ceil_mode lets overhang")
@@ -103,19 +105,21 @@ def average_pool(x: Value, *, count_include_pad: int = 0, **geometry: Any) -> Va
     return means / reshape(_pool("avg", ones, replace(window, pads=rest), 0), (1, 1, *means.shape[2:]))
 
 
-def _norm(x: Value, p: float, add_up: Any) -> Value:
+def _norm(x: Value, p: float, add_up: Callable[[Value], Value]) -> Value:
+    check.that(p > 0, "its p is not positive")
     sums = add_up(power(absolute(x), as_value(p, x.dtype)))
     return sqrt(sums) if p == 2 else power(sums, as_value(1 / p, x.dtype))
 
 
 @operator("LpPool", precise=True)
-def lp_pool(x: Value, *, p: int = 2, **geometry: Any) -> Value:
-    _, window = _windows(x, **geometry)
+def lp_pool(x: Value, *, p: int = 2, ceil_mode: int = 0, **geometry: Unpack[Geometry]) -> Value:
+    _, window = _windows(x, geometry, ceil_mode)
     return _norm(x, p, lambda powers: _pool("avg", powers, window, 0) * product(window.kernel))
 
 
 @operator("GlobalAveragePool", precise=True)
 def global_average_pool(x: Value) -> Value:
+    check.least_rank("input", x, 2)
     return reshape(mean(flatten(x, 1, 2), [2]), x.shape[:2] + (1,) * (x.rank - 2))
 
 
@@ -140,6 +144,8 @@ def max_unpool(
     strides: Ints = None,
 ) -> Value:
     window = Window.of(kernel_shape, strides, None, pads).over(x, "NOTSET")
+    check.shape("indices", indices, *x.shape)
+    check.count("output_shape", output_shape, x.rank)
     axes = zip(x.shape[2:], window.strides, window.kernel, window.pads)
     shape = [*x.shape[:2], *((size - 1) * stride + length - sum(pair) for size, stride, length, pair in axes)]
     shape = list(map(sizes.as_size, shape if output_shape is None else ints(output_shape)))

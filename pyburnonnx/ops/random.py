@@ -12,10 +12,12 @@ from pyburnonnx.frontend.opsets import LEGACY
 from pyburnonnx.ir.dtypes import BOOL, F32, I32, DType
 from pyburnonnx.ir.scalars import Shape
 from pyburnonnx.ir.values import Value
+from pyburnonnx.ops import check
 from pyburnonnx.ops.registry import operator
 
 
 def _draw(shape: Shape, dtype: DType, distribution: str = "Uniform", a: float = 0, b: float = 1) -> Value:
+    check.at_least("shape", 0, *shape)
     template = f"{{Tensor}}::random({{}}, Distribution::{distribution}({{}}, {{}}), {{options}})"
     return call(template, held(shape), np.float32(a), np.float32(b), shape=shape, dtype=dtype, random=True)
 
@@ -47,6 +49,7 @@ def bernoulli(p: Value, *, dtype: int = 0, seed: float = 0) -> Value:
 
 @operator("Multinomial")
 def multinomial(logits: Value, *, dtype: int = I32.value, sample_size: int = 1, seed: float = 0) -> Value:
+    check.rank("input", logits, 2)
     batch, classes = logits.shape
     thresholds = unsqueeze(running_total(softmax(cast(logits, F32), 1), 1), 1)
     draws = _draw((batch, sample_size, 1), F32) * narrow(thresholds, 2, classes - 1, 1)

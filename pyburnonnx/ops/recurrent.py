@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TypedDict, Unpack
 
 from pyburnonnx.algebra.control import loop, stacked
 from pyburnonnx.algebra.creation import full
@@ -11,10 +11,10 @@ from pyburnonnx.algebra.movement import chunks, flip, move_axis, pick, stack, sw
 from pyburnonnx.algebra.network import linear
 from pyburnonnx.algebra.pointwise import clip as clamp
 from pyburnonnx.algebra.pointwise import sigmoid, tanh, where
-from pyburnonnx.ir import sizes
 from pyburnonnx.ir.scalars import Dim
 from pyburnonnx.ir.values import Value
 from pyburnonnx.ops import activations as functions
+from pyburnonnx.ops import check
 from pyburnonnx.ops.registry import one_of, operator
 
 Activation = Callable[[Value], Value]
@@ -36,6 +36,18 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Value], dict[str, float]]] = {
 }
 
 
+class Options(TypedDict, total=False):
+    """The attributes that all three operators have."""
+
+    activation_alpha: list[float]
+    activation_beta: list[float]
+    activations: list[str]
+    clip: float
+    direction: str
+    hidden_size: int
+    layout: int
+
+
 @dataclass(frozen=True)
 class Direction:
     """The parameters of one direction."""
@@ -55,6 +67,7 @@ class Direction:
 
 
 def activations_named(names: list[str], alphas: list[float], betas: list[float]) -> Iterator[Activation]:
+    """Each function takes the next alpha and the next beta, if it has such a parameter."""
     given = {"alpha": iter(alphas), "beta": iter(betas)}
     for name in names:
         function, defaults = one_of("an activation", name.lower(), ACTIVATIONS)
@@ -63,6 +76,7 @@ def activations_named(names: list[str], alphas: list[float], betas: list[float])
 
 def _run(
     cell: Callable[[Direction, Value, list[Value]], list[Value]],
+    gates: int,
     usual_activations: list[str],
     inputs: tuple[Value, Value, Value, Value | None, Value | None],
     initial: list[Value | None],
@@ -77,18 +91,26 @@ def _run(
 ) -> list[Value]:
     x, weights, recurrences, biases, lengths = inputs
     backwards = one_of("direction", direction, {"forward": [False], "reverse": [True], "bidirectional": [False, True]})
-    hidden, count = sizes.agree(recurrences.shape[2], hidden_size or recurrences.shape[2]), len(usual_activations)
-    x = swap_axes(x, 0, 1) if layout else x
-    chosen = list(
-        activations_named(activations or usual_activations * 2, activation_alpha or [], activation_beta or [])
-    )
+    check.rank("input", x, 3)
+    check.rank("R", recurrences, 3)
+    x = swap_axes(x, 0, 1) if one_of("layout", layout, [0, 1]) else x
+    directions, batch, hidden = len(backwards), x.shape[1], hidden_size or recurrences.shape[2]
+    check.shape("W", weights, directions, gates * hidden, x.shape[2])
+    check.shape("R", recurrences, directions, gates * hidden, hidden)
+    check.shape("B", biases, directions, 2 * gates * hidden)
+    check.shape("sequence_lens", lengths, batch)
+    for given in initial:
+        check.shape("initial state", given, *((batch, directions) if layout else (directions, batch)), hidden)
+    names, count = activations or usual_activations * 2, len(usual_activations)
+    check.count("activations", names, directions * count, 2 * count)
+    chosen = list(activations_named(names, activation_alpha or [], activation_beta or []))
     passes = []
     for d, backward in enumerate(backwards):
         pair = (None, None) if biases is None else chunks(pick(biases, 0, d), 0, 2)
         own = Direction(
             d, swap_axes(pick(recurrences, 0, d)), pair[0], pair[1], chosen[d * count : (d + 1) * count], clip
         )
-        state = [full((x.shape[1], hidden), 0, x.dtype) if s is None else pick(s, layout, d) for s in initial]
+        state = [full((batch, hidden), 0, x.dtype) if s is None else pick(s, layout, d) for s in initial]
         projected = linear(x, swap_axes(pick(weights, 0, d)), own.input_bias)
         passes.append(_sweep(partial(cell, own), projected, state, lengths, backward))
     outputs, *states = zip(*passes)
@@ -127,12 +149,12 @@ def rnn(
     b: Value | None = None,
     lengths: Value | None = None,
     h: Value | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> list[Value]:
     def cell(own: Direction, given: Value, state: list[Value]) -> list[Value]:
         return [own.gate(0, given + own.from_state(state[0]))]
 
-    return _run(cell, ["tanh"], (x, w, r, b, lengths), [h], **options)
+    return _run(cell, 1, ["tanh"], (x, w, r, b, lengths), [h], **options)
 
 
 @operator("GRU", precise=True)
@@ -145,7 +167,7 @@ def gru(
     h: Value | None = None,
     *,
     linear_before_reset: int = 0,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> list[Value]:
     def cell(own: Direction, given: Value, state: list[Value]) -> list[Value]:
         (hidden,), (given_update, given_reset, given_new) = state, chunks(given, 1, 3)
@@ -161,7 +183,7 @@ def gru(
         share = own.gate(0, given_update + kept_update)
         return [(1 - share) * own.gate(1, given_new + kept_new) + share * hidden]
 
-    return _run(cell, ["sigmoid", "tanh"], (x, w, r, b, lengths), [h], **options)
+    return _run(cell, 3, ["sigmoid", "tanh"], (x, w, r, b, lengths), [h], **options)
 
 
 @operator("LSTM", precise=True)
@@ -176,7 +198,7 @@ def lstm(
     peepholes: Value | None = None,
     *,
     input_forget: int = 0,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> list[Value]:
     def cell(own: Direction, given: Value, state: list[Value]) -> list[Value]:
         hidden, memory = state
@@ -190,4 +212,6 @@ def lstm(
         memory = (1 - admitted if input_forget else opened(2, memory)) * memory + admitted * own.gate(1, gates[3])
         return [opened(1, memory) * own.activations[2](memory), memory]
 
-    return _run(cell, ["sigmoid", "tanh", "tanh"], (x, w, r, b, lengths), [h, c], **options)
+    check.rank("R", r, 3)
+    check.shape("P", peepholes, r.shape[0], 3 * r.shape[2])
+    return _run(cell, 4, ["sigmoid", "tanh", "tanh"], (x, w, r, b, lengths), [h, c], **options)

@@ -1,7 +1,6 @@
 """Reductions, running totals and ordering."""
 
 from collections.abc import Callable
-from typing import Any
 
 from pyburnonnx.algebra import pointwise as each
 from pyburnonnx.algebra import reduction
@@ -13,6 +12,7 @@ from pyburnonnx.algebra.reduction import Axes, arg_extreme, greatest, running_to
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import F64, I64
 from pyburnonnx.ir.values import Value
+from pyburnonnx.ops import check
 from pyburnonnx.ops.indexing import take_along
 from pyburnonnx.ops.registry import operator
 
@@ -85,6 +85,8 @@ _register_scan("CumProd", 1)
 def top_k(x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[Value]:
     # Sorted results are also valid where the order is left open.
     count, axis = sizes.as_size(item(k)), x.axis(axis)
+    check.at_least("k", 0, count)
+    check.that(not check.exceeds(count, x.shape[axis]), f"its k of {count} exceeds the size of axis {axis}")
     if count == 1:
         indices = arg_extreme("argmax" if largest else "argmin", x, axis)
     else:
@@ -97,8 +99,8 @@ def top_k(x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int =
 
 
 @operator("Unique")
-def unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> list[Any]:
-    x, axis = (flatten(x), 0) if axis is None else (x, axis)
+def unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> list[Value]:
+    x, axis = (flatten(x), 0) if axis is None else (x, x.axis(axis))
     template = f"unique_rows::<{'f64' if x.dtype.is_float else 'u64' if x.dtype.is_unsigned else 'i64'}, _>({{}}, {{}})"
     types = [(I64, (None,)), (I64, (x.shape[axis],)), (I64, (None,))]
     first, inverse, counts = call_many(template, flatten(move_axis(x, axis, 0), 1), bool(sorted), types=types)

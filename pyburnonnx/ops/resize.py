@@ -2,7 +2,6 @@
 
 import functools
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import BOOL, F32, I64
 from pyburnonnx.ir.scalars import Dim, Native
 from pyburnonnx.ir.values import Value
+from pyburnonnx.ops import check
 from pyburnonnx.ops.registry import one_of, operator
 
 # From an output position `i` to the input's axis, in f32 and in onnxruntime's order of operations.
@@ -46,7 +46,7 @@ class Stretch:
     exact: bool  # `length` is `size * scale`, without rounding
     region: tuple[Value, Value] = (as_value(0, F32), as_value(1, F32))
 
-    def arguments(self, x: Value) -> list[Any]:
+    def arguments(self, x: Value) -> list[Value | Dim | Native]:
         """For a template whose holes 0 to 2 are the tensor, the axis and the length."""
         floats = (as_value(self.size, F32), as_value(self.length, F32), self.scale, *self.region)
         return [x, self.axis, self.length, *(Native(item(value), F32) for value in floats)]
@@ -58,8 +58,9 @@ def _source(mapping: str) -> str:
 
 
 def _by_scales(x: Value, axes: list[int], scales: Value) -> list[Stretch]:
+    check.count("scales", scales, len(axes))
     stretches = []
-    for axis, element in zip(axes, elements(cast(scales, F32)), strict=True):
+    for axis, element in zip(axes, elements(cast(scales, F32)).flat, strict=True):
         size, scale = x.shape[axis], on_host(element, F32)
         if isinstance(element, float) and not element > 0:
             raise Refusal("a scale is not positive, so the model is invalid")
@@ -71,7 +72,9 @@ def _by_scales(x: Value, axes: list[int], scales: Value) -> list[Stretch]:
 
 
 def _by_sizes(x: Value, axes: list[int], wanted: Value, policy: str) -> list[Stretch]:
+    check.count("sizes", wanted, len(axes))
     pairs = [(x.shape[axis], sizes.as_size(length)) for axis, length in zip(axes, ints(wanted), strict=True)]
+    check.at_least("sizes", 0, *(length for _, length in pairs))
     scales = [as_value(1, F32) if size == length else as_value(length, F32) / size for size, length in pairs]
     if one_of("keep_aspect_ratio_policy", policy, ["stretch", "not_larger", "not_smaller"]) == "stretch":
         return [Stretch(axis, *pair, scale, True) for axis, pair, scale in zip(axes, pairs, scales)]
@@ -100,15 +103,17 @@ def resize(
     nearest_mode: str = "round_prefer_floor",
 ) -> Value:
     mapping, chosen = coordinate_transformation_mode, [x.axis(axis) for axis in axes or range(x.rank)]
+    check.distinct_axes(x, chosen)
     if lengths is not None and lengths.size != 0:
         stretches = _by_sizes(x, chosen, lengths, keep_aspect_ratio_policy)
     elif scales is not None and scales.size != 0:
         stretches = _by_scales(x, chosen, scales)
     else:
         raise Refusal("it has neither scales nor sizes, so the model is invalid")
-    crops = mapping == "tf_crop_and_resize" and roi is not None and roi.size != 0
-    if crops:
-        ends = [on_host(element, F32) for element in elements(cast(roi, F32))]  # type: ignore[arg-type]
+    crops = False
+    if mapping == "tf_crop_and_resize" and roi is not None and roi.size != 0:
+        check.count("roi", roi, 2 * len(chosen))
+        crops, ends = True, [on_host(element, F32) for element in elements(cast(roi, F32))]
         stretches = [replace(s, region=(ends[k], ends[k + len(chosen)])) for k, s in enumerate(stretches)]
     if not crops and not all(s.exact for s in stretches):
         # onnxruntime copies the input if no size changes, whatever the scales.
@@ -145,10 +150,8 @@ def _native(x: Value, stretches: list[Stretch], mode: str, mapping: str, roundin
     """Burn's `interpolate`, where it gives the same."""
     if x.rank != 4 or not x.dtype.is_float or any(s.axis < 2 for s in stretches):
         return None
-    scales = [known(s.scale) for s in stretches]
-    enlarges = all(scale is not None and float(scale).is_integer() for scale in scales) and all(
-        s.exact for s in stretches
-    )
+    all_exact = all(s.exact for s in stretches)
+    enlarges = all_exact and all((scale := known(s.scale)) is not None and float(scale).is_integer() for s in stretches)
     repeats = (mapping, rounding) == ("asymmetric", "floor") or (
         mapping.endswith("half_pixel") and rounding.startswith("round")
     )
@@ -158,7 +161,7 @@ def _native(x: Value, stretches: list[Stretch], mode: str, mapping: str, roundin
         options = "InterpolateMode::Bilinear)"
     elif (
         mode == "linear"
-        and all(s.exact for s in stretches)
+        and all_exact
         and (mapping == "half_pixel" or (enlarges and repeats and mapping != "asymmetric"))
     ):
         options = "InterpolateMode::Bilinear).with_align_corners(false)"
@@ -172,8 +175,8 @@ def _native(x: Value, stretches: list[Stretch], mode: str, mapping: str, roundin
 
 
 @operator("Upsample", domain=LEGACY, precise=True)
-def upsample(x: Value, scales: Value, *, mode: str = "nearest") -> Value:
+def upsample(x: Value, scales: Value | None = None, *, mode: str = "nearest") -> Value:
     """Before opset 11, positions start at the corner; onnxruntime rounds them up on an axis that shrinks."""
-    options: dict[str, Any] = {"coordinate_transformation_mode": "asymmetric", "mode": mode.removeprefix("bi")}
     enlarges = (factors := known(scales)) is not None and (factors >= 1).all()
-    return resize(x, None, scales, nearest_mode="floor" if enlarges else "simple", **options)
+    rounding, mode = "floor" if enlarges else "simple", mode.removeprefix("bi")
+    return resize(x, None, scales, coordinate_transformation_mode="asymmetric", mode=mode, nearest_mode=rounding)

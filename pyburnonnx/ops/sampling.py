@@ -11,6 +11,7 @@ from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import F32, I64
 from pyburnonnx.ir.scalars import Dim, Native, product
 from pyburnonnx.ir.values import Value
+from pyburnonnx.ops import check
 from pyburnonnx.ops.indexing import take_along
 from pyburnonnx.ops.registry import one_of, operator
 
@@ -21,6 +22,8 @@ CUBIC = -0.75
 def grid_sample(
     x: Value, grid: Value, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
 ) -> Value:
+    check.least_rank("input", x, 3)
+    check.shape("grid", grid, x.shape[0], *[None] * (x.rank - 2), x.rank - 2)
     batch, channels, *sides = x.shape
     one_of("padding_mode", padding_mode, ["zeros", "border", "reflection"])
     points = product(grid.shape[1:-1])
@@ -58,7 +61,9 @@ def _taps(coordinate: Value, size: Dim, aligned: bool, mode: str, padding: str) 
 
 @operator("AffineGrid", precise=True)
 def affine_grid(theta: Value, size: Value, *, align_corners: int = 0) -> Value:
+    check.count("size", size, 4, 5)
     sides = list(map(sizes.as_size, ints(size)[2:]))
+    check.shape("theta", theta, None, len(sides), len(sides) + 1)
     grid = reshape(pick(theta, 2, len(sides)), (theta.shape[0], *[1] * len(sides), len(sides)))
     for axis, side in enumerate(sides):
         steps = arange(side, theta.dtype) * 2
@@ -81,6 +86,10 @@ def roi_align(
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
 ) -> Value:
+    check.rank("input", x, 4)
+    check.shape("rois", regions, None, 4)
+    check.shape("batch_indices", images, regions.shape[0])
+    check.at_least("output size", 1, output_height, output_width)
     centred = one_of(
         "coordinate_transformation_mode",
         coordinate_transformation_mode,
@@ -104,6 +113,10 @@ def roi_align(
 
 @operator("MaxRoiPool", precise=True)
 def max_roi_pool(x: Value, regions: Value, *, pooled_shape: list[int], spatial_scale: float = 1.0) -> Value:
+    check.rank("input", x, 4)
+    check.shape("rois", regions, None, 5)
+    check.count("pooled_shape", pooled_shape, 2)
+    check.at_least("pooled_shape", 1, *pooled_shape)
     height, width = pooled_shape
     shape = (regions.shape[0], x.shape[1], height, width)
     return call("max_roi_pool({}, {}, {}, {:f32})", x, regions, [height, width], np.float32(spatial_scale), shape=shape)
@@ -119,6 +132,8 @@ def non_max_suppression(
     *,
     center_point_box: int = 0,
 ) -> Value:
+    check.shape("boxes", boxes, None, None, 4)
+    check.shape("scores", scores, boxes.shape[0], None, boxes.shape[1])
     count = 0 if most is None else sizes.maximum(item(most), 0)
     limits = [
         Native(default if limit is None else item(limit), F32) for limit, default in ((overlap, 0.0), (least, -np.inf))

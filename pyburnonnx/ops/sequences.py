@@ -1,7 +1,6 @@
 """Sequences and optionals. What is known item by item at conversion needs no `Vec`."""
 
 from dataclasses import replace
-from typing import Any
 
 from onnx import TypeProto
 
@@ -14,7 +13,8 @@ from pyburnonnx.errors import Refusal
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import BOOL, F32, DType
 from pyburnonnx.ir.scalars import Dim, Size, compute
-from pyburnonnx.ir.values import Absent, Listed, Option, OptionalType, SequenceType, TensorType, Value, Vector
+from pyburnonnx.ir.values import Absent, AnyValue, Listed, Option, OptionalType, SequenceType, TensorType, Value, Vector
+from pyburnonnx.ops import check
 from pyburnonnx.ops.registry import Subgraph, operator
 
 MOST_LISTED = 256  # items that are written out one by one
@@ -42,7 +42,8 @@ def _at(sequence: Items, index: Dim) -> Value:
     vector = as_vector(sequence)
     if vector.type.shape is None:
         raise Refusal("it reads from a sequence that is empty")
-    return create(TensorType(vector.type.dtype, vector.type.shape), "item", "{:ref}[{}].clone()", vector, index)  # type: ignore[no-any-return]
+    found: Value = create(TensorType(vector.type.dtype, vector.type.shape), "item", "{:ref}[{}].clone()", vector, index)
+    return found
 
 
 @operator("SequenceEmpty")
@@ -52,6 +53,7 @@ def empty(*, dtype: int = F32.value) -> Listed:
 
 @operator("SequenceConstruct")
 def construct(*items: Value) -> Listed:
+    check.same_type(*items)
     return Listed(items[0].dtype, items)
 
 
@@ -66,24 +68,27 @@ def at(sequence: Items, position: Value) -> Value:
 
 
 @operator("SequenceInsert")
-def insert(sequence: Items, x: Value, position: Value | None = None) -> Any:
+def insert(sequence: Items, x: Value, position: Value | None = None) -> Items:
     if isinstance(sequence, Listed):
         index = _position(sequence, position, len(sequence.items))
         if isinstance(index, int):
             return replace(sequence, items=(*sequence.items[:index], x, *sequence.items[index:]))
     form = join(form_of(sequence), SequenceType(x.dtype, x.shape))
     if position is None:
-        return create(form, "insert", "appended({}, {})", as_vector(sequence), device(x))
+        appended: Vector = create(form, "insert", "appended({}, {})", as_vector(sequence), device(x))
+        return appended
     index = _position(sequence, position, _length(sequence))
-    return create(form, "insert", "inserted({}, {}, {})", as_vector(sequence), index, device(x))
+    inserted: Vector = create(form, "insert", "inserted({}, {}, {})", as_vector(sequence), index, device(x))
+    return inserted
 
 
 @operator("SequenceErase")
-def erase(sequence: Items, position: Value | None = None) -> Any:
+def erase(sequence: Items, position: Value | None = None) -> Items:
     index = _position(sequence, position, _length(sequence) - 1)
     if isinstance(sequence, Listed) and isinstance(index, int):
         return replace(sequence, items=sequence.items[:index] + sequence.items[index + 1 :])
-    return create(form_of(sequence), "erase", "erased({}, {})", as_vector(sequence), index)
+    shorter: Vector = create(form_of(sequence), "erase", "erased({}, {})", as_vector(sequence), index)
+    return shorter
 
 
 @operator("SplitToSequence")
@@ -92,11 +97,14 @@ def split_to_sequence(x: Value, split: Value | None = None, *, axis: int = 0, ke
     size = x.shape[axis]
     if split is not None and split.rank:
         if static(split.size):
-            return Listed(x.dtype, tuple(movement.split(x, axis, list(map(sizes.as_size, ints(split))))))
+            lengths = list(map(sizes.as_size, ints(split)))
+            sizes.agree(size, sum(lengths))
+            return Listed(x.dtype, tuple(movement.split(x, axis, lengths)))
         form = SequenceType(x.dtype, (*x.shape[:axis], None, *x.shape[axis + 1 :]))
         parts: Vector = create(form, "split", "split_at_lengths({}, {}, {})", device(x), axis, device(split))
         return parts
     step = 1 if split is None else sizes.as_size(item(split))
+    check.at_least("split", 1, step)
     count = sizes.ceil_div(size, step)
 
     def part(k: Dim) -> Value:
@@ -112,26 +120,29 @@ def split_to_sequence(x: Value, split: Value | None = None, *, axis: int = 0, ke
 @operator("ConcatFromSequence")
 def concat_from_sequence(sequence: Items, *, axis: int, new_axis: int = 0) -> Value:
     if isinstance(sequence, Listed):
+        check.that(sequence.items, "it joins a sequence that is empty")
         return (movement.stack if new_axis else movement.concat)(sequence.items, axis)
     if new_axis:
         return stacked(sequence, axis)
     shape = list(sequence.type.shape or ())
+    check.that(-len(shape) <= axis < len(shape), f"axis {axis} is out of range for rank {len(shape)}")
     shape[axis] = None
     return call("Tensor::cat({}, {})", sequence, axis % len(shape), op="join", shape=shape, dtype=sequence.type.dtype)
 
 
 @operator("SequenceMap")
-def sequence_map(first: Items, *others: Any, body: Subgraph) -> list[Any]:
+def sequence_map(first: Items, *others: Items | Value, body: Subgraph) -> list[Items]:
     def apply(k: Dim) -> list[Value]:
         return body(*(x if isinstance(x, Value) else _at(x, k) for x in (first, *others)))
 
     if isinstance(first, Listed) and first.items:
         return [Listed(items[0].dtype, items) for items in zip(*map(apply, range(len(first.items))))]
-    return loop(_length(first), [], lambda k, _: ([], apply(k)))[1]
+    _, collected = loop(_length(first), [], lambda k, _: ([], apply(k)))
+    return [*collected]
 
 
 @operator("Optional")
-def optional(content: Any = None, *, type: TypeProto | None = None) -> Any:
+def optional(content: AnyValue | None = None, *, type: TypeProto | None = None) -> AnyValue:
     if content is not None:
         return content
     if type is None:
@@ -143,14 +154,14 @@ def optional(content: Any = None, *, type: TypeProto | None = None) -> Any:
 
 
 @operator("OptionalHasElement")
-def has_element(x: Any = None) -> Value:
+def has_element(x: AnyValue | None = None) -> Value:
     if isinstance(x, Option):
         return on_host(compute("filled", "{:ref}.is_some()", x, rust="bool"), BOOL)
     return constant(not (x is None or isinstance(x, Absent)), BOOL)
 
 
 @operator("OptionalGetElement")
-def get_element(x: Any) -> Any:
+def get_element(x: AnyValue) -> AnyValue:
     if isinstance(x, Absent):
         raise Refusal("it reads an optional that is empty")
     return create(x.type.content, "content", '{}.expect("an optional is empty")', x) if isinstance(x, Option) else x

@@ -8,6 +8,7 @@ from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import I64
 from pyburnonnx.ir.scalars import Dim, Native, product
 from pyburnonnx.ir.values import AnyValue, Value
+from pyburnonnx.ops import check
 from pyburnonnx.ops.registry import Site, one_of, operator
 
 
@@ -28,7 +29,9 @@ def size_of(x: Value) -> Value:
 
 @operator("Reshape")
 def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
-    dims = [x.shape[k] if dim == 0 and not allowzero else dim for k, dim in enumerate(ints(shape))]
+    wanted = ints(shape)
+    check.that(allowzero or 0 not in wanted[x.rank :], "its shape has a 0 for an axis that its input lacks")
+    dims = [x.shape[k] if dim == 0 and not allowzero else dim for k, dim in enumerate(wanted)]
     others = [dim for dim in dims if dim != -1]
     if len(dims) - len(others) > 1 or any(isinstance(dim, int) and dim < 0 for dim in others):
         raise Refusal("its shape has a negative size besides one -1, so the model is invalid")
@@ -48,7 +51,11 @@ def flatten(x: Value, *, axis: int = 1) -> Value:
 @operator("Squeeze")
 def squeeze(x: Value, axes: Value | None = None) -> Value:
     if axes is not None and axes.size != 0:
-        return movement.squeeze(x, *ints(axes))
+        chosen = ints(axes)
+        for axis in chosen:
+            is_long = isinstance(axis, int) and check.differ(x.shape[x.axis(axis)], 1)
+            check.that(not is_long, f"it removes axis {axis}, whose size is not 1")
+        return movement.squeeze(x, *chosen)
     for dim in x.shape:
         if not static(dim):
             not_one = item(~equal(on_host(dim), 1))
@@ -58,7 +65,9 @@ def squeeze(x: Value, axes: Value | None = None) -> Value:
 
 @operator("Unsqueeze")
 def unsqueeze(x: Value, axes: Value) -> Value:
-    return movement.unsqueeze(x, *ints(axes))
+    chosen = ints(axes)
+    check.distinct_axes(x, chosen, extra=len(chosen))
+    return movement.unsqueeze(x, *chosen)
 
 
 @operator("Transpose")
@@ -73,15 +82,16 @@ def expand(x: Value, shape: Value) -> Value:
 
 @operator("Tile")
 def tile(x: Value, repeats: Value) -> Value:
-    if repeats.size != x.rank:
-        raise Refusal(f"it has {repeats.size} repeats for {x.rank} axes, so the model is invalid")
+    check.count("repeats", repeats, x.rank)
     for axis, count in enumerate(map(sizes.as_size, ints(repeats))):
+        check.at_least("repeats", 0, count)
         x = movement.repeat(x, axis, count)
     return x
 
 
 @operator("Concat")
 def concat(*parts: Value, axis: int) -> Value:
+    check.same_type(*parts)
     return movement.concat(parts, axis)
 
 
@@ -90,9 +100,13 @@ def split(x: Value, lengths: Value | None = None, *, axis: int = 0, num_outputs:
     size = x.shape[x.axis(axis)]
     if lengths is not None:
         parts = list(map(sizes.as_size, ints(lengths)))
-        sizes.agree(size, sum(parts))
+        check.count("split", parts, len(site.outputs))
+        check.that(not check.differ(size, sum(parts)), "its lengths do not add up to the size of the axis")
         return movement.split(x, axis, parts)
     count = num_outputs or len(site.outputs)
+    check.at_least("num_outputs", 1, count)
+    if site.opset < 18:
+        check.divides("number of outputs", count, size)
     part: Dim = sizes.ceil_div(size, count)
     edges = [sizes.minimum(k * part, size) for k in range(count)]
     return [movement.crop(x, axis, start, stop) for start, stop in zip(edges, [*edges[1:], size])]
@@ -103,18 +117,24 @@ def pad(
     x: Value, pads: Value, value: Value | None = None, axes: Value | None = None, *, mode: str = "constant"
 ) -> Value:
     amounts, chosen = ints(pads), list(range(x.rank)) if axes is None else ints(axes)
-    sizes.agree(len(amounts), 2 * len(chosen))
+    check.count("pads", amounts, 2 * len(chosen))
     pairs: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
     for axis, before, after in zip(chosen, amounts, amounts[len(chosen) :]):
         for k, (old_before, old_after) in enumerate(pairs):
             here = sizes.equal(movement.position_of(x, axis), k)
             pairs[k] = sizes.select(here, before, old_before), sizes.select(here, after, old_after)
     fill = 0 if value is None or value.size == 0 else cast(movement.reshape(value, ()), x.dtype)
+    if mode != "constant":
+        is_empty = any(size == 0 and pair != (0, 0) for size, pair in zip(x.shape, pairs))
+        check.that(not is_empty, "it pads an empty axis with that axis's own values")
     return creation.pad(x, pairs, fill, one_of("mode", mode, ["constant", "edge", "reflect", "wrap"]))
 
 
 @operator("DepthToSpace")
 def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    check.rank("input", x, 4)
+    check.at_least("blocksize", 1, blocksize)
+    check.divides("squared blocksize", blocksize**2, x.shape[1])
     batch, channels, height, width = x.shape
     depth, b = sizes.floor_div(channels, blocksize**2), blocksize
     parts, order = one_of(
@@ -126,6 +146,9 @@ def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
 
 @operator("SpaceToDepth")
 def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    check.rank("input", x, 4)
+    for side in x.shape[2:]:
+        check.divides("blocksize", blocksize, side)
     batch, channels, *sides = x.shape
     height, width = (sizes.floor_div(side, blocksize) for side in sides)
     order = one_of("mode", mode, {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)})

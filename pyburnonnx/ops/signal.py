@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from pyburnonnx.algebra.creation import arange
-from pyburnonnx.algebra.homes import item, static
+from pyburnonnx.algebra.homes import item, known, static
 from pyburnonnx.algebra.movement import (
     crop,
     move_axis,
@@ -39,6 +39,7 @@ from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import F32, F64, DType
 from pyburnonnx.ir.scalars import Dim
 from pyburnonnx.ir.values import Constant, Value
+from pyburnonnx.ops import check
 from pyburnonnx.ops.registry import operator
 
 LONGEST_DIRECT = 256  # a longer transform is split in two, if its length has factors
@@ -68,20 +69,26 @@ def _times(x: Complex, y: tuple[Value, Value], multiply: Callable[[Value, Value]
     return multiply(a, c) - multiply(b, d), multiply(a, d) + multiply(b, c)
 
 
+def _factor(period: Dim) -> int:
+    """The length of the first of two shorter transforms; 1 if the transform is done directly."""
+    if not isinstance(period, int) or period <= LONGEST_DIRECT:
+        return 1
+    return max(k for k in range(1, math.isqrt(period) + 1) if period % k == 0)
+
+
 def _transform(x: Complex, period: Dim, count: Dim, sign: int) -> tuple[Value, Value]:
     """The first `count` terms of the transform over the last axis."""
     *batch, length = x[0].shape
-    dtype, splits = x[0].dtype, isinstance(period, int) and length == period > LONGEST_DIRECT
-    factor = max(k for k in range(1, math.isqrt(period) + 1) if period % k == 0) if splits else 1  # type: ignore[arg-type, operator]
+    dtype, factor = x[0].dtype, _factor(period) if length == period else 1
     if factor == 1:
         return _times(x, _turns(length, count, period, sign, dtype), partial(matmul, as_layer=False))
     other = sizes.floor_div(period, factor)
-    real, imaginary = (part if part is None else swap_axes(reshape(part, (*batch, factor, other))) for part in x)
-    turned = _times(
-        _transform((real, imaginary), factor, factor, sign),  # type: ignore[arg-type]
-        _turns(other, factor, period, sign, dtype),
-        mul,
-    )
+
+    def by_column(part: Value) -> Value:
+        return swap_axes(reshape(part, (*batch, factor, other)))
+
+    columns = by_column(x[0]), None if x[1] is None else by_column(x[1])
+    turned = _times(_transform(columns, factor, factor, sign), _turns(other, factor, period, sign, dtype), mul)
     parts = _transform((swap_axes(turned[0]), swap_axes(turned[1])), other, other, sign)
     real, imaginary = (crop(reshape(swap_axes(part), (*batch, period)), -1, 0, count) for part in parts)
     return real, imaginary
@@ -99,13 +106,10 @@ def dft(
 ) -> Value:
     def over(y: Value, axis: int) -> Value:
         size = y.shape[axis]
-        length = (
-            sizes.as_size(item(dft_length))
-            if dft_length is not None
-            else 2 * (size - 1)
-            if inverse and onesided
-            else size
-        )
+        length = 2 * (size - 1) if inverse and onesided else size
+        if dft_length is not None:
+            length = sizes.as_size(item(dft_length))
+            check.at_least("dft_length", 1, length)
         half = sizes.floor_div(length, 2) + 1
         y = move_axis(crop(y, axis, 0, sizes.minimum(size, half if inverse and onesided else length)), axis, -2)
         if inverse and onesided:
@@ -118,23 +122,30 @@ def dft(
         result = move_axis(stack(parts[: 1 if inverse and onesided else 2], -1), -2, axis)
         return result / length if inverse else result
 
+    check.least_rank("input", x, 2)
     chosen = -2 if axis is None else item(axis)
-    return over(x, x.axis(chosen)) if isinstance(chosen, int) else with_axis_first(x, chosen, lambda y: over(y, 0))
+    if not isinstance(chosen, int):
+        return with_axis_first(x, chosen, lambda y: over(y, 0))
+    check.that(x.axis(chosen) < x.rank - 1, "its axis is the one that holds the real and imaginary parts")
+    return over(x, x.axis(chosen))
 
 
 @operator("STFT", precise=True)
 def stft(
     signal: Value, step: Value, window: Value | None = None, frame_length: Value | None = None, *, onesided: int = 1
 ) -> Value:
+    check.rank("signal", signal, 2, 3)
     signal = unsqueeze(signal, 2) if signal.rank == 2 else signal
-    length = (
-        window.size
-        if window is not None
-        else signal.shape[1]
-        if frame_length is None
-        else sizes.as_size(item(frame_length))
-    )
-    frames = windows(signal, 1, length, sizes.as_size(item(step)))
+    if window is not None:
+        given = known(frame_length)
+        check.shape("window", window, int(given.item()) if given is not None and given.size == 1 else None)
+        length = window.size
+    else:
+        length = signal.shape[1] if frame_length is None else sizes.as_size(item(frame_length))
+    stride = sizes.as_size(item(step))
+    check.at_least("frame step or length", 1, stride, length)
+    check.that(not check.exceeds(length, signal.shape[1]), "its frames are longer than its signal")
+    frames = windows(signal, 1, length, stride)
     return dft(swap_axes(frames if window is None else frames * window), onesided=onesided)
 
 

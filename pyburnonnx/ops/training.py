@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 
 from pyburnonnx.algebra.pointwise import as_value, cast, powf, sqrt, square, where
 from pyburnonnx.ir.values import Value
+from pyburnonnx.ops import check
 from pyburnonnx.ops.registry import one_of, operator
 
 TRAINING = "ai.onnx.preview.training"
 
 
 def _each_tensor(step: Callable[..., Sequence[Value]], inputs: Sequence[Value], groups: int) -> list[Value]:
+    check.divides("number of groups", groups, len(inputs))
     count = len(inputs) // groups
     updated = [step(*inputs[k::count]) for k in range(count)]
     return [x for group in zip(*updated) for x in group]

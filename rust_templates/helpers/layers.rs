@@ -98,8 +98,23 @@ fn group_norm<const D: usize>(
     epsilon: f64,
 ) -> Tensor<D> {
     let shape = x.dims();
+    if shape.contains(&0) {
+        return x;
+    }
     let group_size = shape[1..].iter().product::<usize>() / groups;
     let x = x.reshaped([shape[0], groups, group_size]);
     let channels: [usize; D] = core::array::from_fn(|axis| if axis == 1 { shape[1] } else { 1 });
     standardize(x, epsilon).reshaped(shape) * gamma.reshape(channels) + beta.reshape(channels)
+}
+
+/// The `forward` of a `GroupNorm` or an `InstanceNorm`, also for an input that is tiny or empty.
+fn normalize_groups<const D: usize>(
+    x: Tensor<D>,
+    gamma: &Option<Param<Tensor<1>>>,
+    beta: &Option<Param<Tensor<1>>>,
+    groups: usize,
+    epsilon: f64,
+) -> Tensor<D> {
+    let [gamma, beta] = [gamma, beta].map(|part| part.as_ref().expect("the layer is affine").val());
+    group_norm(x, gamma, beta, groups, epsilon)
 }
