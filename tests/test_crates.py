@@ -10,7 +10,14 @@ import pytest
 import pyburnonnx
 from pyburnonnx.emit.support import library
 from pyburnonnx.parity import cache
-from tests import test_classical, test_control_flow, test_microsoft, test_operators
+from tests import (
+    test_classical,
+    test_control_flow,
+    test_microsoft,
+    test_microsoft_attention,
+    test_microsoft_quantized,
+    test_operators,
+)
 from tests.support.batch import variants_of
 from tests.support.models import DIGITS, ROOT, normal, parse
 from tests.support.networks import convolutional, encoder
@@ -55,8 +62,14 @@ def test_its_test_notices_other_results(crate, tmp_path):
 
 def test_clippy_accepts_generated_code_every_helper_and_the_kernels(crate, tmp_path):
     copy = shutil.copytree(crate, tmp_path / "copy")
-    rows = [*test_operators.ROWS, *test_classical.ROWS, *test_microsoft.ROWS]
-    cases = [*variants_of(rows), *test_control_flow.CASES, encoder(), convolutional()]
+    rows = [*test_operators.ROWS, *test_classical.ROWS, *test_microsoft.ROWS, *test_microsoft_quantized.IN_BLOCKS]
+    cases = [
+        *variants_of(rows),
+        *test_control_flow.CASES,
+        *test_microsoft_attention.CASES[::3],
+        encoder(),
+        convolutional(),
+    ]
     sources = [pyburnonnx.inspect(case.model, kernels=bool(k % 3)).rust for k, case in enumerate(cases)]
     imports, helpers = library("helpers").needed_by(" ".join(library("helpers").helpers), str)
     sources.append("\n".join(["#![allow(dead_code)] extern crate alloc; use burn::prelude::*;", *imports, *helpers]))

@@ -16,6 +16,20 @@ fn gather<const D: usize, const I: usize, const R: usize, K: Basic>(
     x.select(axis, indices).reshape(shape)
 }
 
+/// `gather`, with zeros for an index that is out of range.
+fn gather_or_zero<const D: usize, K: Numeric>(x: Tensor<D, K>, axis: usize, indices: Tensor<1, Int>) -> Tensor<D, K> {
+    let (size, [count], mut shape) = (x.dims()[axis] as i64, indices.dims(), x.dims());
+    shape[axis] = count;
+    if size == 0 || shape.contains(&0) {
+        return Tensor::zeros(shape, (&x.device(), x.dtype()));
+    }
+    let inside = indices.clone().clamp(-size, size - 1);
+    let along: [usize; D] = core::array::from_fn(|k| if k == axis { count } else { 1 });
+    let outside = inside.clone().not_equal(indices).reshape(along);
+    let slices: Tensor<D, K> = gather(x, axis, inside);
+    slices.mask_fill(outside, 0)
+}
+
 /// `x` with the rows at `indices` updated.
 fn update_rows<K: Numeric>(
     x: Tensor<2, K>,

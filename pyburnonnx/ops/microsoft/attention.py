@@ -1,11 +1,11 @@
-"""The attention operators of `com.microsoft`."""
+"""Attention, QAttention and MultiHeadAttention."""
 
-import math
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from pyburnonnx.algebra import network
-from pyburnonnx.algebra.creation import arange, pad
-from pyburnonnx.algebra.homes import item, on_host, static
+from pyburnonnx.algebra.creation import arange
+from pyburnonnx.algebra.homes import item, require
 from pyburnonnx.algebra.movement import (
     along,
     chunks,
@@ -13,102 +13,131 @@ from pyburnonnx.algebra.movement import (
     crop,
     expand,
     flatten,
+    narrow,
     pick,
-    repeat,
     reshape,
     split,
     stack,
     swap_axes,
-    take,
     unsqueeze,
 )
-from pyburnonnx.algebra.pointwise import as_indices, as_value, cast, equal, minimum, tanh, where
-from pyburnonnx.errors import Refusal
+from pyburnonnx.algebra.pointwise import as_indices, as_value, cast, where
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.scalars import Dim
 from pyburnonnx.ir.values import Value
 from pyburnonnx.ops.indexing import take_along
+from pyburnonnx.ops.microsoft.checks import (
+    check,
+    check_ranks,
+    check_shapes,
+    check_together,
+    declared_equal,
+    may_equal,
+    unsupported,
+)
+from pyburnonnx.ops.microsoft.heads import check_attention_bias, merge_heads, score_scale, split_heads
 from pyburnonnx.ops.quantization import matmul_integer
 from pyburnonnx.ops.registry import MICROSOFT, operator
 
-
-def _heads(x: Value, count: Dim) -> Value:
-    """From `[batch, length, heads * size]` to `[batch, heads, length, size]`."""
-    return swap_axes(reshape(x, (*x.shape[:2], count, sizes.floor_div(x.shape[2], count))), 1, 2)
+Outputs = list[Value | Callable[[], Value]]
 
 
-def _merged(x: Value) -> Value:
-    return flatten(swap_axes(x, 1, 2), 1, 2)
+@dataclass(frozen=True)
+class Scoring:
+    """How a node weighs its keys."""
 
+    mask: Value | None
+    bias: Value | None
+    scale: float
+    mask_filter_value: float
+    unidirectional: int
 
-def _scale(given: float, query: Value) -> float:
-    if not (given or static(query.shape[3])):
-        raise Refusal("the size of its heads must be known at conversion; fix it with --dim")
-    return given or 1 / math.sqrt(query.shape[3])  # type: ignore[arg-type]
+    def attend(self, query: Value, key: Value, value: Value, new_keys: Dim) -> Value:
+        """All but the last `new_keys` keys are from the past."""
+        batch, heads, _, size = query.shape
+        check_shapes(batch, heads, key.shape[2], size, key=key)
+        check_shapes(batch, heads, key.shape[2], value.shape[3], value=value)
+        added = self._added(query, key.shape[2], new_keys)
+        return merge_heads(network.attention(query, key, value, added, score_scale(self.scale, query)))
 
+    def scores(self, query: Value, key: Value, new_keys: Dim) -> Value:
+        """What the softmax takes."""
+        products = network.matmul(query, swap_axes(key)) * score_scale(self.scale, query)
+        added = self._added(query, key.shape[2], new_keys)
+        return products if added is None else products + added
 
-def _unsupported(**features: Any) -> None:
-    for name, given in features.items():
-        if isinstance(given, Value) or given:
-            raise Refusal(f"{name} is not supported; export the model without it")
+    def _added(self, query: Value, keys: Dim, new_keys: Dim) -> Value | None:
+        batch, _, length, _ = query.shape
+        check_attention_bias(self.bias, query)
+        terms = []
+        if self.bias is not None:
+            check(may_equal(self.bias.shape[3], keys), "its attention_bias does not fit its keys")
+            terms.append(self.bias)
+        if self.mask is not None:
+            visible = _visible(self.mask, batch, length, keys)
+            terms.append(where(visible, as_value(0, query.dtype), self.mask_filter_value))
+        if self.unidirectional == 1:
+            terms.append(where(_future(length, keys, new_keys), as_value(query.dtype.limits[0], query.dtype), 0))
+        return sum(terms[1:], terms[0]) if terms else None
 
 
 def _visible(mask: Value, batch: Dim, length: Dim, keys: Dim) -> Value:
     """Which keys each query may see, from a mask in any of onnxruntime's forms."""
-    if mask.rank > 1:
-        _unsupported(**{"a mask of rank 4": mask.rank > 3})
-        return unsqueeze(mask, *range(1, 5 - mask.rank)) > 0
+    if mask.rank == 4:
+        raise unsupported("a mask of rank 4")
+    check_ranks(1, 2, 3, mask=mask)
+    if mask.rank == 1:
+        return _within_ranges(mask, batch, keys)
+    visible = unsqueeze(mask, *range(1, 5 - mask.rank)) > 0
+    fits = all(size == 1 or may_equal(size, needed) for size, needed in zip(visible.shape, (batch, 1, length, keys)))
+    check(fits, "its mask does not fit its queries and keys")
+    return visible
+
+
+def _within_ranges(mask: Value, batch: Dim, keys: Dim) -> Value:
+    """`mask` begins with where each row's keys end. If it has two numbers for each row, their starts follow."""
+    is_valid = any(may_equal(mask.size, size) for size in (batch, 2 * batch, 3 * batch + 2))
+    check(is_valid, f"its mask has {mask.size} numbers for a batch of {batch}")
     place = arange(keys, mask.dtype)
     ends = along(crop(mask, 0, 0, batch), 0, 4)
-    # A second number for each row is where its keys start.
-    has_starts = sizes.equal(mask.size, 2 * batch) if static(mask.size, batch) or mask.size == 2 * batch else False
-    return (
-        (place < ends) & (place >= along(crop(mask, 0, batch, 2 * batch), 0, 4)) if has_starts is True else place < ends
-    )
+    has_starts = not declared_equal(mask.size, batch) and sizes.equal(mask.size, 2 * batch)
+    if has_starts is False:
+        return place < ends
+    factor = sizes.select(has_starts, 1, 0)
+    return (place < ends) & (place >= along(narrow(mask, 0, batch * factor, batch), 0, 4) * factor)
 
 
-def _attend(
-    query: Value,
-    key: Value,
-    value: Value,
-    mask: Value | None,
-    bias: Value | None,
-    *,
-    scale: float = 0,
-    mask_filter_value: float = -10000,
-    unidirectional: int = 0,
-) -> Value:
-    batch, _, length, _ = query.shape
-    keys, dtype = key.shape[2], query.dtype
-    terms = [] if bias is None else [bias]
-    if mask is not None:
-        terms.append(where(_visible(mask, batch, length, keys), as_value(0, dtype), mask_filter_value))
-    if unidirectional:
-        future = arange(keys) > unsqueeze(arange(length, start=keys - length), 1)
-        terms.append(where(future, as_value(dtype.limits[0], dtype), 0))
-    added = sum(terms[1:], terms[0]) if terms else None
-    return _merged(network.attention(query, key, value, added, _scale(scale, query)))
+def _future(length: Dim, keys: Dim, new_keys: Dim) -> Value:
+    """The keys after each query. The first query lies at the first new key, and the last query sees them all."""
+    if declared_equal(length, new_keys):
+        return arange(keys) > unsqueeze(arange(length, start=keys - length), 1)
+    query = unsqueeze(arange(length), 1)
+    return (arange(keys) > query + (keys - new_keys)) & (query < length - 1)
 
 
-def _self_attention(
-    projected: Value,
-    mask: Value | None,
-    past: Value | None,
-    bias: Value | None,
-    *,
-    num_heads: int,
-    qkv_hidden_sizes: list[int] | None = None,
-    do_rotary: int = 0,
-    rotary_embedding_dim: int = 0,
-    past_present_share_buffer: int = 0,
-    **options: Any,
-) -> list[Any]:
-    _unsupported(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
-    parts = split(projected, 2, qkv_hidden_sizes) if qkv_hidden_sizes else chunks(projected, 2, 3)
-    query, key, value = (_heads(part, num_heads) for part in parts)
+def _self_attention(projected: Value, past: Value | None, heads: int, widths: list[int], scoring: Scoring) -> Outputs:
+    """`widths` are those of the query, the key and the value in `projected`, unless they are all equal."""
+    if widths:
+        is_valid = len(widths) == 3 and min(widths) > 0 and may_equal(sum(widths), projected.shape[2])
+    else:
+        is_valid = not isinstance(projected.shape[2], int) or projected.shape[2] % 3 == 0
+    check(is_valid, "its weights do not split into those of a query, a key and a value")
+    parts = split(projected, 2, widths) if widths else chunks(projected, 2, 3)
+    query, key, value = (split_heads(part, heads) for part in parts)
     if past is not None:
+        check_ranks(5, past=past)
+        check_shapes(2, *key.shape_with(2, past.shape[3]), past=past)
         key, value = (concat([pick(past, 0, k), new], 2) for k, new in enumerate((key, value)))
-    return [_attend(query, key, value, mask, bias, **options), lambda: stack([key, value], 0)]
+    return [scoring.attend(query, key, value, query.shape[2]), lambda: stack([key, value], 0)]
+
+
+def _check_projection(x: Value, weights: Value, bias: Value | None, do_rotary: int, shares_buffer: int) -> None:
+    check_ranks(3, input=x)
+    check_ranks(2, weights=weights)
+    check_shapes(weights.shape[1], bias=bias)
+    if do_rotary or shares_buffer:
+        # onnxruntime has these only for GPUs.
+        raise unsupported("do_rotary" if do_rotary else "past_present_share_buffer")
 
 
 @operator("Attention", domain=MICROSOFT, precise=True)
@@ -119,9 +148,20 @@ def attention(
     mask: Value | None = None,
     past: Value | None = None,
     attention_bias: Value | None = None,
-    **options: Any,
-) -> list[Any]:
-    return _self_attention(network.linear(x, weights, bias), mask, past, attention_bias, **options)
+    past_length: Value | None = None,  # only for a shared buffer
+    *,
+    num_heads: int,
+    do_rotary: int = 0,
+    mask_filter_value: float = -10000,
+    past_present_share_buffer: int = 0,
+    qkv_hidden_sizes: list[int] | None = None,
+    rotary_embedding_dim: int = 0,  # only for `do_rotary`
+    scale: float = 0,
+    unidirectional: int = 0,
+) -> Outputs:
+    _check_projection(x, weights, bias, do_rotary, past_present_share_buffer)
+    scoring = Scoring(mask, attention_bias, scale, mask_filter_value, unidirectional)
+    return _self_attention(network.linear(x, weights, bias), past, num_heads, qkv_hidden_sizes or [], scoring)
 
 
 @operator("QAttention", domain=MICROSOFT)
@@ -135,10 +175,19 @@ def quantized_attention(
     x_zero: Value | None = None,
     weight_zero: Value | None = None,
     past: Value | None = None,
-    **options: Any,
-) -> list[Any]:
+    *,
+    num_heads: int,
+    do_rotary: int = 0,
+    mask_filter_value: float = -10000,
+    past_present_share_buffer: int = 0,
+    qkv_hidden_sizes: list[int] | None = None,
+    scale: float = 0,
+    unidirectional: int = 0,
+) -> Outputs:
+    _check_projection(x, weights, bias, do_rotary, past_present_share_buffer)
     projected = cast(matmul_integer(x, weights, x_zero, weight_zero), bias.dtype) * (x_scale * weight_scale) + bias
-    return _self_attention(projected, mask, past, None, **options)
+    scoring = Scoring(mask, None, scale, mask_filter_value, unidirectional)
+    return _self_attention(projected, past, num_heads, qkv_hidden_sizes or [], scoring)
 
 
 @operator("MultiHeadAttention", domain=MICROSOFT, precise=True)
@@ -151,141 +200,66 @@ def multi_head_attention(
     attention_bias: Value | None = None,
     past_key: Value | None = None,
     past_value: Value | None = None,
-    *shared_cache: Value | None,
-    num_heads: int,
-    **options: Any,
-) -> list[Value]:
-    _unsupported(**{"a cache that past and present share": bool(shared_cache)})
-    if key is None:
-        query, key, value = (flatten(pick(query, 3, k), 1, 2) for k in range(3))
-    elif value is None:
-        key, value = (flatten(pick(key, 3, k), 1, 2) for k in range(2))
-    parts = [query, key, value]
-    if bias is not None:
-        biases = split(bias, 0, [query.shape[2], query.shape[2], bias.size - 2 * query.shape[2]])
-        parts = [x + part if x.rank == 3 else x for x, part in zip(parts, biases)]
-    query, key, value = (_heads(x, num_heads) if x.rank == 3 else x for x in parts)
-    if past_key is not None and past_value is not None:
-        key, value = concat([past_key, key], 2), concat([past_value, value], 2)
-    return [_attend(query, key, value, mask, attention_bias, **options), key, value]
-
-
-def _rotated(x: Value, places: Value, cos: Value, sin: Value, interleaved: int, width: Dim) -> Value:
-    """`x` is `[batch, heads, length, size]`, and `places` is `[batch, length]`."""
-    half = sizes.floor_div(width, 2)
-    cos, sin = (unsqueeze(crop(take(table, 0, places), 2, 0, half), 1) for table in (cos, sin))
-    turning = crop(x, 3, 0, width)
-    if interleaved:
-        even, odd = (pick(reshape(turning, x.shape_with(3, half, 2)), 4, k) for k in range(2))
-        turned = reshape(stack([even * cos - odd * sin, odd * cos + even * sin], 4), turning.shape)
-    else:
-        turned = network.rotary(turning, concat([cos, cos], 3), concat([sin, sin], 3))
-    return concat([turned, crop(x, 3, width, x.shape[3])], 3)
-
-
-@operator("RotaryEmbedding", domain=MICROSOFT, precise=True)
-def rotary_embedding(
-    x: Value,
-    places: Value,
-    cos: Value,
-    sin: Value,
+    past_length: Value | None = None,
+    beams: Value | None = None,
     *,
-    interleaved: int = 0,
-    is_packed_batching: int = 0,
-    num_heads: int = 0,
-    rotary_embedding_dim: int = 0,
-    scale: float = 1,
-) -> Value:
-    _unsupported(is_packed_batching=is_packed_batching, scale=scale != 1)
-    width = rotary_embedding_dim or 2 * cos.shape[1]
-    heads = x if x.rank == 4 else _heads(x, num_heads or sizes.floor_div(x.shape[2], width))
-    if places.rank < 2:
-        places = unsqueeze(arange(heads.shape[2]) + reshape(places, ()), 0)
-    turned = _rotated(heads, places, cos, sin, interleaved, width)
-    return turned if x.rank == 4 else _merged(turned)
-
-
-@operator("GroupQueryAttention", domain=MICROSOFT, precise=True)
-def group_query_attention(
-    query: Value,
-    key: Value | None,
-    value: Value | None,
-    past_key: Value | None,
-    past_value: Value | None,
-    last_places: Value,
-    longest: Value,
-    cos: Value | None = None,
-    sin: Value | None = None,
-    places: Value | None = None,
-    attention_bias: Value | None = None,
-    sink: Value | None = None,
-    *further: Value | None,
     num_heads: int,
-    kv_num_heads: int,
-    causal: int = 1,
-    do_rotary: int = 0,
-    local_window_size: int = -1,
-    rotary_interleaved: int = 0,
+    mask_filter_value: float = -10000,
     scale: float = 0,
-    smooth_softmax: int = -1,
-    softcap: float = 0,
-    k_quant_type: str = "NONE",
-    v_quant_type: str = "NONE",
-    qk_norm_epsilon: float = 1e-6,
-    qk_output: int = 0,
-    sliding_window_cache: int = 0,
-) -> list[Value]:
-    _unsupported(
-        **{"a quantised cache or normalised queries": bool(further) or {k_quant_type, v_quant_type} != {"NONE"}}
-    )
-    _unsupported(qk_output=qk_output, sliding_window_cache=sliding_window_cache)
-    if key is None or value is None:
-        query, key, value = split(
-            _heads(query, num_heads + 2 * kv_num_heads), 1, [num_heads, kv_num_heads, kv_num_heads]
-        )
+    unidirectional: int = 0,
+) -> Outputs:
+    check_together(past_key=past_key, past_value=past_value)
+    check_ranks(4, past_key=past_key, past_value=past_value)
+    parts = _with_biases(_unpacked(query, key, value), bias)
+    query, key, value = (split_heads(x, num_heads) if x.rank == 3 else x for x in parts)
+    new_keys = key.shape[2]
+    if past_key is None or past_value is None:
+        present = key, value
+    elif past_length is None:
+        present = key, value = concat([past_key, key], 2), concat([past_value, value], 2)
     else:
-        query, key, value = _heads(query, num_heads), _heads(key, kv_num_heads), _heads(value, kv_num_heads)
-    length, longest_length = query.shape[2], sizes.as_size(item(longest))
-    # A first prompt may be padded on the right; later tokens follow each row's own past.
-    ends = along(as_indices(flatten(last_places)) + 1, 0, 4)
-    starts = where(equal(on_host(longest_length), length), 0, ends - length)
-    own = starts + along(arange(length), 2, 4)
-    if do_rotary and cos is not None and sin is not None:
-        places = flatten(own, 1) if places is None else places
-        query, key = (_rotated(x, places, cos, sin, rotary_interleaved, 2 * cos.shape[1]) for x in (query, key))
-    key, value = (_cached(past, new, starts, longest_length) for past, new in ((past_key, key), (past_value, value)))
-    place = arange(key.shape[2])
-    visible = (place < ends) & (place <= own) if causal else place < ends
-    if local_window_size >= 0:
-        visible &= place > own - local_window_size
-    bias = where(
-        visible,
-        0 if attention_bias is None else pad(attention_bias, [(0, key.shape[2] - attention_bias.shape[3])]),
-        as_value(-math.inf, query.dtype),
-    )
-    keys, values = (repeat(x, 1, num_heads // kv_num_heads, each=True) for x in (key, value))
-    if not softcap and sink is None and smooth_softmax != 1:
-        return [
-            _merged(network.attention(query, keys, values, bias, _scale(scale, query), guarded=local_window_size >= 0)),
-            key,
-            value,
-        ]
-    scores = network.matmul(query, swap_axes(keys)) * _scale(scale, query)
-    scores = (tanh(scores / softcap) * softcap if softcap else scores) + bias
-    if sink is not None or smooth_softmax == 1:
-        scores = concat(
-            [scores, expand(as_value(0, query.dtype) if sink is None else along(sink, 1, 4), scores.shape_with(3, 1))],
-            3,
-        )
-    return [_merged(network.matmul(crop(network.softmax(scores, 3), 3, 0, key.shape[2]), values)), key, value]
+        filled = sizes.as_size(item(past_length))
+        require(sizes.less(filled + new_keys, past_key.shape[2] + 1), "the cache has no room for the new keys")
+        present = _overwritten(past_key, key, filled), _overwritten(past_value, value, filled)
+        key = concat([_of_beams(crop(past_key, 2, 0, filled), beams), key], 2)
+        value = concat([_of_beams(crop(past_value, 2, 0, filled), beams), value], 2)
+    scoring = Scoring(mask, attention_bias, scale, mask_filter_value, unidirectional)
+    return [scoring.attend(query, key, value, new_keys), *present, lambda: scoring.scores(query, key, new_keys)]
 
 
-def _cached(past: Value | None, new: Value, starts: Value, longest: Dim) -> Value:
-    """The cache, with each row's new entries from `starts` on and zeros after them."""
-    if past is None:
-        return new
-    held, length = past.shape[2], new.shape[2]
-    shape = new.shape_with(2, sizes.maximum(longest, held))
-    place = along(arange(shape[2]), 2, 4)
-    source = where(place < starts, place, minimum(place - starts, length) + held)
-    return take_along(pad(concat([past, new], 2), [(0, 1), (0, 0)]), 2, expand(source, shape))
+def _unpacked(query: Value, key: Value | None, value: Value | None) -> list[Value]:
+    """The query, the key and the value, of which one input may have two or all."""
+    if key is None:
+        check(value is None and query.rank == 5 and may_equal(query.shape[3], 3), "it has no key")
+        return [flatten(pick(query, 3, k), 1, 2) for k in range(3)]
+    check_ranks(3, query=query)
+    if value is None:
+        check(key.rank == 5 and may_equal(key.shape[3], 2), "it has no value")
+        return [query, *(flatten(pick(key, 3, k), 1, 2) for k in range(2))]
+    check_ranks(3, 4, key=key)
+    check_ranks(key.rank, value=value)
+    return [query, key, value]
+
+
+def _with_biases(parts: list[Value], bias: Value | None) -> list[Value]:
+    """Keys and values that come split into heads are from a cache, and have their bias already."""
+    if bias is None:
+        return parts
+    check_ranks(1, bias=bias)
+    width = parts[0].shape[2]
+    biases = split(bias, 0, [width, width, bias.size - 2 * width])
+    return [x + part if x.rank == 3 else x for x, part in zip(parts, biases)]
+
+
+def _overwritten(cache: Value, new: Value, start: Dim) -> Value:
+    return concat([crop(cache, 2, 0, start), new, crop(cache, 2, start + new.shape[2], cache.shape[2])], 2)
+
+
+def _of_beams(past: Value, beams: Value | None) -> Value:
+    """`past`, with each entry from the beam that `beams`, `[batch, beams, length]`, names for it."""
+    check_ranks(3, cache_indirection=beams)
+    if beams is None or beams.shape[1] == 1:
+        return past
+    grouped = reshape(past, past.shape_with(0, *beams.shape[:2]))
+    sources = unsqueeze(as_indices(crop(beams, 2, 0, past.shape[2])), 2, 4)
+    return reshape(take_along(grouped, 1, expand(sources, grouped.shape)), past.shape)

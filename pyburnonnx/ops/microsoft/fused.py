@@ -1,32 +1,71 @@
-"""The fused operators of `com.microsoft`, in terms of the operators that they were made from."""
+"""Activations, and layers that are fused with them."""
 
-from typing import Any
+from collections.abc import Callable
 
 from pyburnonnx.algebra import network
 from pyburnonnx.algebra.movement import flatten, move_axis, repeat, reshape, swap_axes
-from pyburnonnx.algebra.pointwise import clip
+from pyburnonnx.algebra.pointwise import clip, sigmoid, tanh
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.values import Value
-from pyburnonnx.ops.activations import swish
+from pyburnonnx.ops import activations
 from pyburnonnx.ops.convolution import conv
 from pyburnonnx.ops.matrices import gemm
-from pyburnonnx.ops.recurrent import activations_named
-from pyburnonnx.ops.registry import MICROSOFT, OPERATORS, one_of, operator
+from pyburnonnx.ops.microsoft.checks import check, check_shapes, may_equal
+from pyburnonnx.ops.registry import MICROSOFT, one_of, operator
+
+Activations = dict[str, tuple[Callable[..., Value], list[str]]]  # each function, and the names of its parameters
+
+AFTER_ANY_LAYER: Activations = {
+    "": (lambda x: x, []),
+    "HardSigmoid": (activations.hard_sigmoid, ["alpha", "beta"]),
+    "LeakyRelu": (activations.leaky_relu, ["alpha"]),
+    "Relu": (activations.relu, []),
+    "Sigmoid": (sigmoid, []),
+    "Tanh": (tanh, []),
+}
+AFTER_CONV: Activations = AFTER_ANY_LAYER | {
+    "Clip": (clip, ["low", "high"]),
+    "HardSwish": (activations.hard_swish, []),
+}
+AFTER_GEMM: Activations = AFTER_ANY_LAYER | {
+    "Celu": (activations.celu, ["alpha"]),
+    "Elu": (activations.elu, ["alpha"]),
+    "ParametricSoftplus": (lambda x, alpha, beta: activations.softplus(x * beta) * alpha, ["alpha", "beta"]),
+    "ScaledTanh": (lambda x, alpha, beta: tanh(x * beta) * alpha, ["alpha", "beta"]),
+    "Selu": (activations.selu, ["alpha", "gamma"]),
+    "Softplus": (activations.softplus, []),
+    "Softsign": (activations.softsign, []),
+    "ThresholdedRelu": (activations.thresholded_relu, ["alpha"]),
+}
+
+
+def _biased(x: Value, bias: Value | None) -> Value:
+    check_shapes(*x.shape[-1:], bias=bias)
+    return x if bias is None else x + bias
 
 
 @operator("Gelu", "BiasGelu", domain=MICROSOFT, precise=True)
 def gelu(x: Value, bias: Value | None = None) -> Value:
-    return network.gelu(x if bias is None else x + bias)
+    return network.gelu(_biased(x, bias))
 
 
 @operator("FastGelu", domain=MICROSOFT, precise=True)
 def fast_gelu(x: Value, bias: Value | None = None) -> Value:
-    return network.gelu(x if bias is None else x + bias, approximate=True)
+    return network.gelu(_biased(x, bias), approximate=True)
 
 
 @operator("QuickGelu", domain=MICROSOFT, precise=True)
 def quick_gelu(x: Value, *, alpha: float = 1.702) -> Value:
-    return swish(x, alpha=alpha)
+    return activations.swish(x, alpha=alpha)
+
+
+@operator("BiasSoftmax", domain=MICROSOFT, precise=True)
+def bias_softmax(x: Value, bias: Value, *, is_inner_broadcast: int, axis: int = 1) -> Value:
+    rows = flatten(x, x.axis(axis))
+    biases = reshape(bias, (sizes.floor_div(bias.size, rows.shape[1]), rows.shape[1]))
+    count = sizes.floor_div(rows.shape[0], biases.shape[0])
+    check(may_equal(count * biases.shape[0], rows.shape[0]), "its bias does not repeat to fill its input")
+    return reshape(network.softmax(rows + repeat(biases, 0, count, each=bool(is_inner_broadcast)), 1), x.shape)
 
 
 @operator("FusedMatMul", "TransposeMatMul", domain=MICROSOFT)
@@ -44,13 +83,9 @@ def fused_matmul(
         x = move_axis(x, 0, -2) if batch_behind else x
         return swap_axes(x) if transposed and x.rank > 1 else x
 
+    if transBatchA or transBatchB:
+        check(a.rank == b.rank > 2, "it transposes the batch of operands that have none, or differ in rank")
     return network.matmul(arranged(a, transA, transBatchA), arranged(b, transB, transBatchB)) * alpha
-
-
-def _activated(x: Value, activation: str, parameters: list[float]) -> Value:
-    if activation == "Clip":
-        return clip(x, *parameters)
-    return next(activations_named([activation], parameters[:1], parameters[1:]))(x) if activation else x
 
 
 @operator("FusedConv", domain=MICROSOFT)
@@ -62,24 +97,51 @@ def fused_conv(
     *,
     activation: str = "",
     activation_params: list[float] | None = None,
-    **geometry: Any,
+    auto_pad: str = "NOTSET",
+    dilations: list[int] | None = None,
+    group: int = 1,
+    kernel_shape: list[int] | None = None,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
 ) -> Value:
-    y = conv(x, weight, bias, **geometry)
-    return _activated(y if residual is None else y + residual, activation, activation_params or [])
+    function, names = one_of("activation", activation, AFTER_CONV)
+    parameters = dict(zip(names, activation_params or []))
+    check(len(parameters) == len(names), f"its activation needs {len(names)} activation_params")
+    y = conv(
+        x,
+        weight,
+        bias,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+    check_shapes(*y.shape, summand=residual)
+    activated: Value = function(y if residual is None else y + residual, **parameters)
+    return activated
 
 
 @operator("FusedGemm", domain=MICROSOFT)
-def fused_gemm(*operands: Value, activation: str = "", **options: Any) -> Value:
-    own = {
-        name.removeprefix("activation_"): options.pop(name) for name in list(options) if name.startswith("activation_")
-    }
-    y = gemm(*operands, **options)
-    return one_of("activation", ("", activation), OPERATORS).function(y, **own) if activation else y
-
-
-@operator("BiasSoftmax", domain=MICROSOFT, precise=True)
-def bias_softmax(x: Value, bias: Value, *, is_inner_broadcast: int, axis: int = 1) -> Value:
-    rows = flatten(x, x.axis(axis))
-    biases = reshape(bias, (sizes.floor_div(bias.size, rows.shape[1]), rows.shape[1]))
-    repeated = repeat(biases, 0, sizes.floor_div(rows.shape[0], biases.shape[0]), each=bool(is_inner_broadcast))
-    return reshape(network.softmax(rows + repeated, 1), x.shape)
+def fused_gemm(
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
+    activation: str = "",
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    activation_gamma: float | None = None,
+    alpha: float = 1,
+    beta: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    function, names = one_of("activation", activation, AFTER_GEMM)
+    given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
+    for name in names:
+        check(given[name] is not None, f"its activation needs activation_{name}")
+    y = gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    activated: Value = function(y, **{name: given[name] for name in names})
+    return activated

@@ -1,14 +1,17 @@
-"""The quantised operators of `com.microsoft`."""
+"""Operators on 8-bit activations."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
+from pyburnonnx.algebra.creation import pad
 from pyburnonnx.algebra.movement import concat, move_axis, swap_axes
-from pyburnonnx.algebra.pointwise import add, cast, mul, sigmoid, where
+from pyburnonnx.algebra.pointwise import add, cast, floor, mul, reciprocal, sigmoid, where
+from pyburnonnx.algebra.windows import Window
+from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import F32
 from pyburnonnx.ir.values import Value
 from pyburnonnx.ops import activations, pooling
+from pyburnonnx.ops.microsoft.checks import check, check_ranks, check_together, may_equal
 from pyburnonnx.ops.quantization import (
     dequantize,
     matmul_integer,
@@ -19,39 +22,60 @@ from pyburnonnx.ops.quantization import (
 )
 from pyburnonnx.ops.registry import MICROSOFT, operator
 
+Ints = list[int] | None
 
-def _like(x: Value, y: Value, scale: Value, zero: Value | None) -> Value:
+
+def _check_scalars(*parameters: Value | None) -> None:
+    check(all(x is None or may_equal(x.size, 1) for x in parameters), "a scale or a zero point is not a single value")
+
+
+def _real(x: Value, scale: Value, zero: Value | None) -> Value:
+    _check_scalars(scale, zero)
+    return dequantize(x, scale, zero)
+
+
+def _quantized_like(x: Value, y: Value, scale: Value, zero: Value | None) -> Value:
+    _check_scalars(scale, zero)
     return quantize(y, scale, zero, output_dtype=x.dtype.value)
 
 
-def _channels_last(
-    function: Callable[..., Value], x: Value, *inputs: Any, channels_last: int = 0, **options: Any
+def _on_images(function: Callable[[Value], Value], x: Value, channels_last: int) -> Value:
+    """`function` takes and gives images with their channels first."""
+    check(x.rank > 2, "its input has no spatial axis")
+    return move_axis(function(move_axis(x, -1, 1)), 1, -1) if channels_last else function(x)
+
+
+@operator("QLinearSigmoid", domain=MICROSOFT)
+def qlinear_sigmoid(x: Value, scale: Value, zero: Value | None, y_scale: Value, y_zero: Value | None = None) -> Value:
+    return _quantized_like(x, sigmoid(_real(x, scale, zero)), y_scale, y_zero)
+
+
+@operator("QLinearLeakyRelu", domain=MICROSOFT)
+def qlinear_leaky_relu(
+    x: Value, scale: Value, zero: Value | None, y_scale: Value, y_zero: Value | None = None, *, alpha: float = 0.01
 ) -> Value:
-    return (
-        move_axis(function(move_axis(x, -1, 1), *inputs, **options), 1, -1)
-        if channels_last
-        else function(x, *inputs, **options)
-    )
+    return _quantized_like(x, activations.leaky_relu(_real(x, scale, zero), alpha=alpha), y_scale, y_zero)
 
 
-def _softmax(x: Value, *, opset: int, axis: int = -1) -> Any:
-    return (
-        activations.softmax(x, axis=axis)
-        if opset >= 13
-        else activations.over_flattened_axes(x, op="Softmax", axis=axis)
-    )
-
-
-def _register_unary(name: str, function: Callable[..., Value]) -> None:
-    @operator(f"QLinear{name}", domain=MICROSOFT)
-    def apply(
-        x: Value, scale: Value, zero: Value | None, y_scale: Value, y_zero: Value | None = None, **options: Any
-    ) -> Value:
-        return _like(x, function(dequantize(x, scale, zero), **options), y_scale, y_zero)
+@operator("QLinearSoftmax", domain=MICROSOFT)
+def qlinear_softmax(
+    x: Value,
+    scale: Value,
+    zero: Value | None,
+    y_scale: Value,
+    y_zero: Value | None = None,
+    *,
+    opset: int,
+    axis: int = -1,
+) -> Value:
+    softmax = activations.softmax if opset >= 13 else partial(activations.over_flattened_axes, op="Softmax")
+    y = softmax(_real(x, scale, zero), axis=axis)
+    # onnxruntime gives a probability of 1 a whole number of steps.
+    return _quantized_like(x, y, reciprocal(floor(reciprocal(y_scale))), y_zero)
 
 
 def _register_binary(name: str, function: Callable[[Value, Value], Value]) -> None:
-    @operator(f"QLinear{name}", domain=MICROSOFT)
+    @operator(name, domain=MICROSOFT)
     def apply(
         a: Value,
         a_scale: Value,
@@ -62,31 +86,141 @@ def _register_binary(name: str, function: Callable[[Value, Value], Value]) -> No
         scale: Value,
         zero: Value | None = None,
     ) -> Value:
-        return _like(a, function(dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero)), scale, zero)
+        return _quantized_like(a, function(_real(a, a_scale, a_zero), _real(b, b_scale, b_zero)), scale, zero)
 
 
-_register_unary("Sigmoid", sigmoid)
-_register_unary("LeakyRelu", activations.leaky_relu)
-_register_unary("Softmax", _softmax)
-_register_unary("AveragePool", partial(_channels_last, pooling.average_pool))
-_register_unary("GlobalAveragePool", partial(_channels_last, pooling.global_average_pool))
-_register_binary("Add", add)
-_register_binary("Mul", mul)
-
-
-@operator("QLinearConv", domain=MICROSOFT)
-def conv(*inputs: Value, **options: Any) -> Value:
-    return _channels_last(qlinear_conv, *inputs, **options)
+_register_binary("QLinearAdd", add)
+_register_binary("QLinearMul", mul)
 
 
 @operator("QLinearConcat", domain=MICROSOFT)
 def qlinear_concat(scale: Value, zero: Value, *triples: Value, axis: int) -> Value:
-    return quantize(concat([dequantize(*triples[k : k + 3]) for k in range(0, len(triples), 3)], axis), scale, zero)
+    is_complete = len(triples) > 0 and len(triples) % 3 == 0 and all(x is not None for x in triples)
+    check(is_complete, "not every tensor that it joins has a scale and a zero point")
+    parts = [_real(*triples[k : k + 3]) for k in range(0, len(triples), 3)]
+    return _quantized_like(zero, concat(parts, axis), scale, zero)
 
 
 @operator("QLinearWhere", domain=MICROSOFT)
-def qlinear_where(condition: Value, *inputs: Value) -> Value:
-    return quantize(where(condition, dequantize(*inputs[:3]), dequantize(*inputs[3:6])), *inputs[6:])
+def qlinear_where(
+    condition: Value,
+    a: Value,
+    a_scale: Value,
+    a_zero: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value,
+    scale: Value,
+    zero: Value,
+) -> Value:
+    return _quantized_like(a, where(condition, _real(a, a_scale, a_zero), _real(b, b_scale, b_zero)), scale, zero)
+
+
+@operator("QLinearGlobalAveragePool", domain=MICROSOFT)
+def qlinear_global_average_pool(
+    x: Value, scale: Value, zero: Value | None, y_scale: Value, y_zero: Value | None = None, *, channels_last: int = 0
+) -> Value:
+    y = _on_images(pooling.global_average_pool, _real(x, scale, zero), channels_last)
+    return _quantized_like(x, y, y_scale, y_zero)
+
+
+@operator("QLinearAveragePool", domain=MICROSOFT)
+def qlinear_average_pool(
+    x: Value,
+    scale: Value,
+    zero: Value | None,
+    y_scale: Value,
+    y_zero: Value | None = None,
+    *,
+    kernel_shape: list[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    channels_last: int = 0,
+    count_include_pad: int = 0,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    average = partial(
+        pooling.average_pool,
+        kernel_shape=kernel_shape,
+        auto_pad=auto_pad,
+        count_include_pad=count_include_pad,
+        pads=pads,
+        strides=strides,
+    )
+
+    def pool(images: Value) -> Value:
+        means = average(images, ceil_mode=ceil_mode)
+        if not (ceil_mode and count_include_pad) or auto_pad.startswith("SAME"):
+            return means
+        # Unlike AveragePool, it also counts the part of a window that overhangs the padding.
+        window = Window.of(kernel_shape, strides, None, pads).over(images, auto_pad)
+        axes = zip(images.shape[2:], means.shape[2:], window.strides, window.kernel, window.pads)
+        overhangs = [
+            (0, sizes.maximum((count - 1) * stride + length - size - sum(padding), 0))
+            for size, count, stride, length, padding in axes
+        ]
+        return average(pad(images, overhangs)) if any(pair != (0, 0) for pair in overhangs) else means
+
+    return _quantized_like(x, _on_images(pool, _real(x, scale, zero), channels_last), y_scale, y_zero)
+
+
+@operator("NhwcMaxPool", domain=MICROSOFT)
+def max_pool(
+    x: Value,
+    *,
+    kernel_shape: list[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    pool = partial(
+        pooling.max_pool,
+        kernel_shape=kernel_shape,
+        auto_pad=auto_pad,
+        ceil_mode=ceil_mode,
+        dilations=dilations,
+        pads=pads,
+        strides=strides,
+    )
+    return _on_images(lambda images: pool(images)[0], x, channels_last=True)
+
+
+@operator("QLinearConv", domain=MICROSOFT)
+def conv(
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    w: Value,
+    w_scale: Value,
+    w_zero: Value,
+    y_scale: Value,
+    y_zero: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    channels_last: int = 0,
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    _check_scalars(x_scale, x_zero, y_scale, y_zero)
+    check_ranks(x.rank, weight=w)
+    convolve = partial(
+        qlinear_conv,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+    operands = x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias
+    return _on_images(lambda images: convolve(images, *operands), x, channels_last)
 
 
 @operator("QGemm", domain=MICROSOFT)
@@ -105,8 +239,13 @@ def qgemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
+    check_ranks(2, A=a, B=b)
+    check_together(y_scale=y_scale, y_zero_point=y_zero)
+    _check_scalars(a_scale, a_zero, y_scale, y_zero)
     sums = matmul_integer(swap_axes(a) if transA else a, swap_axes(b) if transB else b, a_zero, b_zero)
-    sums, scale = sums if c is None else sums + c, a_scale * b_scale * alpha
+    if c is not None:
+        sums += c
+    scale = a_scale * b_scale * alpha
     return cast(sums, F32) * scale if y_scale is None or y_zero is None else requantized(sums, scale, y_scale, y_zero)
 
 
@@ -120,6 +259,7 @@ def matmul_to_float(
     b_zero: Value | None = None,
     bias: Value | None = None,
 ) -> Value:
+    check(a.rank > 0 and b.rank > 0, "it multiplies a scalar as a matrix")
     y = cast(cast(matmul_integer(a, b, a_zero, b_zero), F32) * cast(a_scale * b_scale, F32), a_scale.dtype)
     return y if bias is None else y + bias
 

@@ -1,0 +1,161 @@
+"""The attention operators of `com.microsoft`, one node at a time."""
+
+import numpy as np
+import onnx
+
+from tests.support.batch import agreement_test
+from tests.support.microsoft import codes, like_equivalents, node, refusal_test
+from tests.support.models import integers, normal
+
+X, KEYS, MASK = normal(2, 3, 32), normal(2, 5, 32), np.int32([[1, 1, 0], [1, 1, 1]])
+PROJECTION = X, normal(32, 48) / 4, normal(48)
+QUANTISED = codes(2, 3, 32), codes(32, 48), normal(48), 0.01
+TABLES = normal(16, 8), normal(16, 8)
+CACHE = normal(2, 2, 5, 16), normal(2, 2, 5, 16)
+TOKEN = normal(2, 1, 32), normal(2, 1, 32), normal(2, 1, 32)
+BEAMS = np.int32([[[1, 0, 1, 0, 0], [1, 1, 0, 0, 0]]])
+
+
+def attention(*inputs, **attributes):
+    return node("Attention", *inputs, num_heads=2, **attributes)
+
+
+def multi_head(*inputs, **attributes):
+    return node("MultiHeadAttention", *inputs, num_heads=2, **attributes)
+
+
+def grouped(*inputs, outputs=3, **attributes):
+    return node("GroupQueryAttention", *inputs, num_heads=4, kv_num_heads=2, outputs=outputs, **attributes)
+
+
+def step(length, past, ends, new_keys=None):
+    """The first seven inputs of GroupQueryAttention, for rows whose keys end at `ends`."""
+    batch = len(ends)
+    new = (normal(batch, length if new_keys is None else new_keys, 32) for _ in range(2))
+    cache = (normal(batch, 2, past, 16) for _ in range(2))
+    return normal(batch, length, 64), *new, *cache, np.int32(ends) - 1, np.int32(max(ends))
+
+
+STEP, PROMPT, PADDED, CHUNK = step(1, 5, [6, 4]), step(3, 0, [3, 3]), step(6, 0, [6, 2]), step(2, 4, [6])
+ROWS = [
+    attention(*PROJECTION),
+    attention(*PROJECTION, MASK),
+    attention(*PROJECTION, MASK, mask_filter_value=-1.0, unidirectional=1),
+    attention(*PROJECTION, integers(0, 2, 2, 3, 3, dtype=np.int32) | np.int32([1, 0, 0])),
+    attention(*PROJECTION, np.int32([2, 3]), scale=0.2),
+    attention(*PROJECTION, np.int32([3, 3, 1, 2])),
+    attention(*PROJECTION, np.int32([3, 2, 0, 3, 6, 0, 3, 6])),
+    attention(*PROJECTION, None, None, normal(2, 1, 3, 3), qkv_hidden_sizes=[12, 12, 24]),
+    attention(*PROJECTION, None, normal(2, 2, 2, 4, 8), unidirectional=1, outputs=2),
+    attention(*PROJECTION, np.int32([7, 6, 2, 0]), normal(2, 2, 2, 4, 8), outputs=2),
+    node("QAttention", *QUANTISED, 0.002, MASK, np.uint8(120), np.uint8(130), num_heads=2, mask_filter_value=-1.0),
+    node(
+        "QAttention",
+        *(*QUANTISED, normal(48) / 500, None, np.uint8(120), codes(48), normal(2, 2, 2, 4, 8)),
+        num_heads=2,
+        scale=0.1,
+        unidirectional=1,
+        outputs=2,
+    ),
+    multi_head(X, normal(2, 3, 32), normal(2, 3, 16), normal(80), MASK, normal(1, 2, 3, 3)),
+    multi_head(X, KEYS, KEYS, None, np.int32([2, 5]), scale=0.1, mask_filter_value=-2.0),
+    multi_head(X, KEYS, KEYS, unidirectional=1),
+    multi_head(KEYS, X, X, unidirectional=1),
+    multi_head(TOKEN[0], KEYS, KEYS, unidirectional=1),
+    multi_head(X, *CACHE, normal(96), outputs=3),
+    multi_head(X, X, X, None, None, None, *CACHE, unidirectional=1, outputs=3),
+    multi_head(X, KEYS, KEYS, normal(96), None, None, *CACHE, unidirectional=1, outputs=3),
+    multi_head(X, X, X, None, MASK, normal(2, 2, 3, 3), mask_filter_value=-2.0, outputs=4),
+    multi_head(*TOKEN, normal(96), None, None, *CACHE, np.int32([3]), outputs=3),
+    multi_head(X, X, X, None, None, None, *CACHE, np.int32([1]), unidirectional=1, outputs=3),
+    multi_head(*TOKEN, None, MASK, None, *CACHE, np.int32([2]), np.zeros((2, 1, 5), np.int32), outputs=3),
+    multi_head(*TOKEN, None, None, None, *CACHE, np.int32([3]), BEAMS, outputs=3),
+    grouped(*STEP, *TABLES, do_rotary=1),
+    grouped(*STEP, *TABLES, np.int64([[4], [9]]), do_rotary=1, rotary_interleaved=1),
+    grouped(*STEP, local_window_size=2, softcap=2.0),
+    grouped(*STEP, local_window_size=2, scale=0.1, softcap=-1.0),
+    grouped(*STEP, smooth_softmax=1),
+    grouped(*STEP, None, None, None, normal(2, 1, 1, 6), normal(4), softcap=1.0),
+    grouped(*STEP, kv_cache_bit_width=0, q_norm_epsilon=0.1, k_norm_epsilon=0.1, qk_norm_epsilon=0.1),
+    grouped(normal(2, 3, 128), None, None, *PROMPT[3:], *TABLES, do_rotary=1, rotary_interleaved=1),
+    grouped(*PROMPT[:3], None, None, *PROMPT[5:]),
+    grouped(*PROMPT, *TABLES, np.int64([[4, 6, 9], [1, 0, 1]]), do_rotary=1),
+    grouped(*PADDED, causal=0),
+    grouped(*PADDED, *TABLES, do_rotary=1, local_window_size=2),
+    grouped(*PADDED, local_window_size=2, softcap=3.0),
+    grouped(*PADDED, local_window_size=2, smooth_softmax=1),
+    grouped(*PADDED, *[None] * 4, normal(4), local_window_size=2),
+    grouped(*PADDED, *[None] * 3, normal(1, 4, 6, 6), local_window_size=2),
+    *(grouped(*PADDED, local_window_size=2, softcap=3.0, qk_output=kind, outputs=4) for kind in (1, 2)),
+    grouped(*CHUNK, *TABLES, np.int64([[4, 6, 9, 1, 0, 3]]), do_rotary=1),
+    grouped(*step(2, 8, [5]), None, None, None, normal(1, 4, 2, 5), qk_output=1, outputs=4),
+    grouped(*step(2, 5, [5], new_keys=0)),
+    grouped(*step(2, 5, [4], new_keys=0), *TABLES, do_rotary=1, local_window_size=2),
+    grouped(*step(3, 3, [3, 3], new_keys=0), *TABLES, do_rotary=1),
+    node("RotaryEmbedding", X, [2], *TABLES),
+    node("RotaryEmbedding", X, [2], *TABLES, scale=0.5, num_heads=2),
+    node("RotaryEmbedding", X[:1], [[0, 1, 0]], *(table[:2] for table in TABLES), is_packed_batching=1),
+    node("RotaryEmbedding", X, [1], *(table[:, :4] for table in TABLES), rotary_embedding_dim=8, num_heads=2),
+    node(
+        "RotaryEmbedding",
+        *(normal(2, 2, 3, 24), integers(0, 16, 2, 3), *TABLES),
+        rotary_embedding_dim=16,
+        num_heads=2,
+        interleaved=1,
+    ),
+]
+
+
+def with_sizes(entry, name, vary):
+    """With `vary`, only the width of a head is known at conversion."""
+    case = entry.case(name)
+    for port in case.model.graph.input if vary else []:
+        dims = port.type.tensor_type.shape.dim
+        is_index = port.type.tensor_type.elem_type in (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
+        for axis, dim in enumerate(dims if is_index else dims[:-1] if len(dims) > 2 else []):
+            dim.dim_param = f"{port.name}_{axis}"
+    for output in case.model.graph.output:  # onnxruntime infers no type for the scores
+        output.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    return case
+
+
+IN_HEADS, PAST = X.reshape(2, 3, 2, 1, 16), (X, X, X, None, None, None, *CACHE)
+PARTLY = {"rotary_embedding_dim": 8, "num_heads": 2}
+# onnxruntime has packed inputs only for GPUs, and misreads a past without a present, and tables that are too wide.
+EQUIVALENTS = [
+    (multi_head(np.concatenate([IN_HEADS, IN_HEADS * 2, -IN_HEADS], 3)), multi_head(X, X * 2, -X)),
+    (multi_head(X, np.concatenate([IN_HEADS * 2, -IN_HEADS], 3)), multi_head(X, X * 2, -X)),
+    (multi_head(*PAST), multi_head(*PAST, outputs=3)),
+    (
+        node("RotaryEmbedding", X, [1], *TABLES, **PARTLY),
+        node("RotaryEmbedding", X, [1], *(table[:, :4] for table in TABLES), **PARTLY),
+    ),
+]
+CASES = [
+    with_sizes(entry, f"{entry.op.rpartition('.')[2]}{k}-{'varying' if vary else 'fixed'}", vary)
+    for k, entry in enumerate(ROWS)
+    for vary in (False, True)
+]
+test_equals_onnxruntime = agreement_test([*CASES, *like_equivalents(EQUIVALENTS)])
+
+test_is_refused = refusal_test(
+    [
+        (attention(X[0], *PROJECTION[1:]), "its input has rank 2 and not 3"),
+        (attention(*PROJECTION, qkv_hidden_sizes=[16, 32]), "do not split"),
+        (attention(*PROJECTION, np.int32([1, 2, 3])), "3 numbers for a batch of 2"),
+        (attention(*PROJECTION, np.ones((2, 4), np.int32)), "mask does not fit"),
+        (attention(*PROJECTION, do_rotary=1), "do_rotary is not supported"),
+        (node("Attention", *PROJECTION, num_heads=3), "3 heads do not divide a width of 16"),
+        (multi_head(X), "it has no key"),
+        (multi_head(X, X, KEYS), "axis 2 of its value has size 5 and not 3"),
+        (multi_head(X, X, X, None, None, None, CACHE[0]), "only some of past_key, past_value"),
+        (multi_head(X, X, X, None, None, normal(3, 3)), "its attention_bias has rank 2"),
+        (grouped(*STEP, do_rotary=1), "without the tables"),
+        (grouped(*STEP, causal=0, local_window_size=2), "is not causal"),
+        (grouped(*step(2, 4, [5], new_keys=1)), "neither one new key"),
+        (grouped(*STEP, k_quant_type="PER_TENSOR"), "a quantised cache is not supported"),
+        (grouped(*STEP, *[None] * 9, np.int32([1, 1])), "query_seqlens is not supported"),
+        (node("GroupQueryAttention", *STEP, num_heads=4, kv_num_heads=0), "no multiple"),
+        (node("RotaryEmbedding", X, [2], *TABLES, num_heads=1), "not half as wide"),
+    ]
+)
