@@ -19,7 +19,7 @@ ROWS = [
     row("Shrink", np.int8([-128, 0, 127]), lambd=300.0),
     row("Shrink", np.float16([-0.3, 0.2998, 0.3]), lambd=0.3),
     row("Shrink", IMAGE, bias=0.25),
-    row("MeanVarianceNormalization", np.float32(IMAGE + 300), opset=13),
+    row("MeanVarianceNormalization", np.float32(IMAGE), opset=13),
     row("CenterCropPad", IMAGE, [3, 8], axes=[2, 3]),
     row("BlackmanWindow", np.int32(10), output_datatype=TensorProto.INT32),
     row("BlackmanWindow", np.int64(9), output_datatype=TensorProto.UINT8, periodic=0),

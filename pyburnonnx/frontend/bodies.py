@@ -1,6 +1,7 @@
 """Mends those of ONNX's function bodies that are wrong for some of the types that their operators take.
 
-Weights are named after their place among all Constant nodes, so a mended body has as many of those as ONNX's.
+Weights are named after their place among all Constant nodes, and submodules are cut by the graph's form. So a mended
+body has as many Constant nodes as ONNX's, and gives the same steps for the types that were right.
 """
 
 import copy
@@ -17,26 +18,6 @@ SHRINK = f"""
     output = {OWN}.Shrink (input, lambd, bias, zero)
 """
 
-# ONNX's takes only f32 before opset 29, and subtracts two squares, which leaves nothing if the mean is large.
-# The second subtraction removes the rounding error of the first mean.
-MEAN_VARIANCE_NORMALIZATION = f"""
-    two = Constant <value_float = 2.0> ()
-    epsilon = Constant <value_float = 1e-9> ()
-    axes = Constant <value_ints: ints = @axes> ()
-    wide = {OWN}.Widened (X)
-    mean = ReduceMean (wide, axes)
-    rough = Sub (wide, mean)
-    error = ReduceMean (rough, axes)
-    centred = Sub (rough, error)
-    squares = Pow (centred, two)
-    variance = ReduceMean (squares, axes)
-    deviation = Sqrt (variance)
-    margin = CastLike (epsilon, wide)
-    divisor = Add (deviation, margin)
-    result = Div (centred, divisor)
-    Y = CastLike (result, X)
-"""
-
 
 def nodes_of(function: FunctionProto) -> list[NodeProto]:
     """The nodes of a function, mended if it is one of ONNX's that need it."""
@@ -44,11 +25,11 @@ def nodes_of(function: FunctionProto) -> list[NodeProto]:
         case "", "Shrink":
             return _parsed(SHRINK)
         case "", "MeanVarianceNormalization" if "epsilon" not in function.attribute:
-            return _parsed(MEAN_VARIANCE_NORMALIZATION)
+            return _in_any_float_type(_copied(function), function.input[0], function.output[0])
         case "", "CenterCropPad":
             return _with_input_as_i64(_copied(function), function.input[1])
         case "", "Attention":
-            return [part for node in _copied(function) for part in _with_factors_alike(node)]
+            return _with_operands_alike(_copied(function), "MatMul")  # its values may have another type than its scores
         case "", "BlackmanWindow":
             nodes = _copied(function)
             nodes[-1].domain, nodes[-1].op_type = OWN, "CastWindow"
@@ -64,17 +45,35 @@ def _copied(function: FunctionProto) -> list[NodeProto]:
     return list(map(copy.deepcopy, function.node))
 
 
+def _renamed(nodes: list[NodeProto], old: str, new: str) -> list[NodeProto]:
+    for node in nodes:
+        for names in (node.input, node.output):
+            names[:] = [new if name == old else name for name in names]
+    return nodes
+
+
 def _with_input_as_i64(nodes: list[NodeProto], name: str) -> list[NodeProto]:
     wide = f"{name}_as_i64"
+    return [helper.make_node("Cast", [name], [wide], to=TensorProto.INT64), *_renamed(nodes, name, wide)]
+
+
+def _with_operands_alike(nodes: list[NodeProto], op: str) -> list[NodeProto]:
+    """The second operand of each `op` takes the type of the first."""
+    mended = []
     for node in nodes:
-        node.input[:] = [wide if source == name else source for source in node.input]
-    return [helper.make_node("Cast", [name], [wide], to=TensorProto.INT64), *nodes]
+        if node.op_type == op:
+            left, right = node.input
+            node.input[1] = f"{node.output[0]}_operand"
+            mended.append(helper.make_node("CastLike", [right, left], [node.input[1]]))
+        mended.append(node)
+    return mended
 
 
-def _with_factors_alike(node: NodeProto) -> list[NodeProto]:
-    """The values of an attention may have another type than its scores."""
-    if node.op_type != "MatMul":
-        return [node]
-    left, right = node.input
-    node.input[1] = f"{node.output[0]}_factor"
-    return [helper.make_node("CastLike", [right, left], [node.input[1]]), node]
+def _in_any_float_type(nodes: list[NodeProto], given: str, result: str) -> list[NodeProto]:
+    """For a body that adds an epsilon of f32. Half precision is computed in f32."""
+    nodes = _renamed(_renamed(nodes, given, "wide_input"), result, "wide_result")
+    return [
+        helper.make_node("Widened", [given], ["wide_input"], domain=OWN),
+        *_with_operands_alike(nodes, "Add"),
+        helper.make_node("CastLike", ["wide_result", given], [result]),
+    ]
