@@ -24,13 +24,11 @@ def samples(seed):
 def grow(seed):
     """None if the graph turns out ill-conditioned."""
     g = Builder(seed)
-    x = _first_input(g)
-    g.results.append(x)
     theme = g.pick(*THEMES)
     g.steps = {step: share * (g.pick(1, 3) if step in theme else 0.05) for step, share in STEPS.items()}
     try:
-        if g.chance(0.4):
-            x = advance(g, x, STEMS)
+        x = _first_value(g)
+        g.results = [x]
         for _ in range(g.between(3, 7)):
             x = advance(g, g.pick(*g.results) if g.chance(0.1) else x)
         if g.chance(SHARE_OF_LONG):
@@ -42,15 +40,20 @@ def grow(seed):
     return Sample.of(f"graph{seed}", *g.model([x, *others, *exposed[:3]]))
 
 
-def _first_input(g):
+def _first_value(g):
+    """An input, or what a strided window makes of one: later steps then work on sizes that are computed."""
+
     def varying(least, most):
         return tuple(g.random.sample(range(least, most + 1), RUNS))
 
-    batch = g.pick(1, 1, 2, varying(1, 3))
+    batch = g.pick(1, 1, 1, 2, varying(1, 3), varying(1, 3))
     length, height = (g.pick(g.between(3, 9), varying(1, 9), varying(4, 14)) for _ in range(2))
     width = g.pick(2, 3, 4, 4, 6, 8, 8, 16, 70)
-    layouts = [batch, width], [batch, length, width], [batch, width, length], [batch, min(width, 8), height, length]
-    return g.input(g.pick(*layouts, *layouts[1:], [length, width], [batch, 2, length, width]))
+    if g.chance(0.4):
+        signal = g.input([batch, min(width, 8), *g.pick([], [], [height]), varying(6, 20)])
+        return advance(g, signal, {layers.downsample: 1})
+    layouts = [batch, length, width], [batch, width, length], [batch, min(width, 8), height, length]
+    return g.input(g.pick(*layouts, *layouts, [batch, width], [length, width], [batch, 2, length, width]))
 
 
 def _is_moderate(x):
@@ -176,8 +179,6 @@ def loop(g, x):
 
 
 PLAIN = shapes.STEPS | pointwise.STEPS | layers.STEPS | attention.STEPS
-# Many networks begin with one of these, so that later sizes are computed ones.
-STEMS = {layers.convolution: 2, layers.pool: 1, shapes.slice_axis: 1}
 STEPS = PLAIN | {in_another_layout: 8, repeat: 3, branch: 2, loop: 2}
 # A graph takes most steps from one of these. A few kinds of step meet in ways that an even mix seldom does.
 THEMES = [

@@ -122,6 +122,13 @@ def pool(g, x):
     return g.AveragePool(x, ceil_mode=int("pads" in window and g.chance(0.3)), count_include_pad=g.pick(0, 1), **window)
 
 
+def downsample(g, x):
+    """How networks for sound and images begin: a strided window, and then often the channels last."""
+    y = g.pick(convolution, convolution, pool)(g, x)
+    require(0 < np.ptp(y.sizes[-1]) < np.ptp(x.sizes[-1]))
+    return g.Transpose(y, perm=[0, *range(2, y.rank), 1]) if g.chance(0.6) else y
+
+
 def resize(g, x):
     require(g.opset >= 13)
     x = with_rank(g, x, 4)
