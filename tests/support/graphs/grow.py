@@ -16,9 +16,10 @@ LONG_GRAPH = 330  # nodes; enough to be partitioned after its patterns are fused
 SHARE_OF_LONG = 0.005
 
 
-def samples(seed):
-    """Sound graphs without end. Each is named after its own seed."""
-    return filter(None, (grow(f"{seed}_{k}") for k in itertools.count()))
+def sample(seed):
+    """A sound graph, named after the seed that grows it."""
+    seeds = itertools.chain([seed], (f"{seed}_{attempt}" for attempt in itertools.count()))
+    return next(filter(None, map(grow, seeds)))
 
 
 def grow(seed):

@@ -16,24 +16,31 @@ def shrink(failures):
         rounds = [_next_trials(*pair) for pair in zip(failures, tried)]
         if not any(rounds):
             break
-        check([trial for trials in rounds for trial in trials])
+        check([trial for trials in rounds for trial in trials.values()])
         for k, trials in enumerate(rounds):
-            failures[k] = next((trial for trial in trials if trial.stage == failures[k].stage), failures[k])
+            still_failing = {cut: trial for cut, trial in trials.items() if trial.stage == failures[k].stage}
+            failures[k] = min(still_failing.values(), key=_size, default=failures[k])
+            tried[k] -= still_failing.keys()  # they may work on the smaller graph too
     return failures
+
+
+def _size(trial):
+    graph = trial.sample.model.graph
+    return len(graph.node), len(graph.output)
 
 
 def _next_trials(failure, tried):
     """Cuts that are not yet tried, spread from the deepest to the slightest."""
     sample, values = failure.sample, _all_values(failure.sample)
     cuts = sorted((cut for cut in _cuts(sample.model) if cut not in tried), key=lambda cut: len(_nodes(sample, cut)[0]))
-    trials = []
+    trials = {}
     while cuts and len(trials) < CUTS_IN_A_ROUND:
         chosen = cuts[:: -(-len(cuts) // (CUTS_IN_A_ROUND - len(trials)))]
         tried.update(chosen)
         cuts = [cut for cut in cuts if cut not in tried]
-        smaller = filter(None, (_apply(sample, cut, values) for cut in chosen))
-        trials += [Trial(x, failure.mode, builds=failure.stage not in BEFORE_BUILDING) for x in smaller]
-    trials.sort(key=lambda trial: (len(trial.sample.model.graph.node), len(trial.sample.model.graph.output)))
+        for cut in chosen:
+            if smaller := _apply(sample, cut, values):
+                trials[cut] = Trial(smaller, failure.mode, builds=failure.stage not in BEFORE_BUILDING)
     return trials
 
 
