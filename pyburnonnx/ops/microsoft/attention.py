@@ -1,6 +1,5 @@
 """Attention, QAttention and MultiHeadAttention."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from pyburnonnx.algebra import network
@@ -36,10 +35,9 @@ from pyburnonnx.ops.microsoft.checks import (
     unsupported,
 )
 from pyburnonnx.ops.microsoft.heads import check_attention_bias, merge_heads, score_scale, split_heads
+from pyburnonnx.ops.outputs import Output
 from pyburnonnx.ops.quantization import matmul_integer
 from pyburnonnx.ops.registry import MICROSOFT, operator
-
-Outputs = list[Value | Callable[[], Value]]
 
 
 @dataclass(frozen=True)
@@ -115,7 +113,9 @@ def _future(length: Dim, keys: Dim, new_keys: Dim) -> Value:
     return (arange(keys) > query + (keys - new_keys)) & (query < length - 1)
 
 
-def _self_attention(projected: Value, past: Value | None, heads: int, widths: list[int], scoring: Scoring) -> Outputs:
+def _self_attention(
+    projected: Value, past: Value | None, heads: int, widths: list[int], scoring: Scoring
+) -> list[Output]:
     """`widths` are those of the query, the key and the value in `projected`, unless they are all equal."""
     if widths:
         is_valid = len(widths) == 3 and min(widths) > 0 and may_equal(sum(widths), projected.shape[2])
@@ -158,7 +158,7 @@ def attention(
     rotary_embedding_dim: int = 0,  # only for `do_rotary`
     scale: float = 0,
     unidirectional: int = 0,
-) -> Outputs:
+) -> list[Output]:
     _check_projection(x, weights, bias, do_rotary, past_present_share_buffer)
     scoring = Scoring(mask, attention_bias, scale, mask_filter_value, unidirectional)
     return _self_attention(network.linear(x, weights, bias), past, num_heads, qkv_hidden_sizes or [], scoring)
@@ -183,7 +183,7 @@ def quantized_attention(
     qkv_hidden_sizes: list[int] | None = None,
     scale: float = 0,
     unidirectional: int = 0,
-) -> Outputs:
+) -> list[Output]:
     _check_projection(x, weights, bias, do_rotary, past_present_share_buffer)
     projected = cast(matmul_integer(x, weights, x_zero, weight_zero), bias.dtype) * (x_scale * weight_scale) + bias
     scoring = Scoring(mask, None, scale, mask_filter_value, unidirectional)
@@ -207,7 +207,7 @@ def multi_head_attention(
     mask_filter_value: float = -10000,
     scale: float = 0,
     unidirectional: int = 0,
-) -> Outputs:
+) -> list[Output]:
     check_together(past_key=past_key, past_value=past_value)
     check_ranks(4, past_key=past_key, past_value=past_value)
     parts = _with_biases(_unpacked(query, key, value), bias)

@@ -5,7 +5,7 @@ import numpy as np
 from pyburnonnx.algebra import network
 from pyburnonnx.algebra.creation import full
 from pyburnonnx.algebra.homes import call, constant, device, known
-from pyburnonnx.algebra.movement import crop, flatten, reshape, swap_axes, take, unsqueeze
+from pyburnonnx.algebra.movement import crop, flatten, repeat, reshape, swap_axes, take, unsqueeze
 from pyburnonnx.algebra.pointwise import cast
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import F32, I32, U8
@@ -164,7 +164,9 @@ def gather_block_quantized(
         middle = crop(chosen(zeros), -1, 0, factors.shape[-1])
 
     def for_each_step(x: Value) -> Value:
-        return spread(x, steps, axis, block_size) if block_size or x.size == 1 else x
+        if x.size == 1:
+            return reshape(x, ())
+        return crop(repeat(x, axis, block_size, each=True), axis, 0, steps.shape[axis]) if block_size else x
 
     values = (steps - for_each_step(middle)) * for_each_step(factors)
     if not gathers_first:

@@ -1,6 +1,7 @@
 """Activations, and layers that are fused with them."""
 
 from collections.abc import Callable
+from typing import Unpack
 
 from pyburnonnx.algebra import network
 from pyburnonnx.algebra.movement import flatten, move_axis, repeat, reshape, swap_axes
@@ -8,9 +9,9 @@ from pyburnonnx.algebra.pointwise import clip, sigmoid, tanh
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.values import Value
 from pyburnonnx.ops import activations
-from pyburnonnx.ops.convolution import conv
+from pyburnonnx.ops.convolution import Geometry, conv
 from pyburnonnx.ops.matrices import gemm
-from pyburnonnx.ops.microsoft.checks import check, check_shapes, may_equal
+from pyburnonnx.ops.microsoft.checks import check, check_geometry, check_shapes, may_equal
 from pyburnonnx.ops.registry import MICROSOFT, one_of, operator
 
 Activations = dict[str, tuple[Callable[..., Value], list[str]]]  # each function, and the names of its parameters
@@ -97,27 +98,14 @@ def fused_conv(
     *,
     activation: str = "",
     activation_params: list[float] | None = None,
-    auto_pad: str = "NOTSET",
-    dilations: list[int] | None = None,
     group: int = 1,
-    kernel_shape: list[int] | None = None,
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
+    **geometry: Unpack[Geometry],
 ) -> Value:
+    check_geometry(geometry)
     function, names = one_of("activation", activation, AFTER_CONV)
     parameters = dict(zip(names, activation_params or []))
     check(len(parameters) == len(names), f"its activation needs {len(names)} activation_params")
-    y = conv(
-        x,
-        weight,
-        bias,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    y = conv(x, weight, bias, group=group, **geometry)
     check_shapes(*y.shape, summand=residual)
     activated: Value = function(y if residual is None else y + residual, **parameters)
     return activated

@@ -1,7 +1,5 @@
 """Layer normalisation, fused with the sum before it."""
 
-from collections.abc import Callable
-
 from pyburnonnx.algebra.creation import arange, full
 from pyburnonnx.algebra.homes import device
 from pyburnonnx.algebra.movement import take
@@ -11,10 +9,9 @@ from pyburnonnx.ir.dtypes import F32, I32
 from pyburnonnx.ir.values import Value
 from pyburnonnx.ops.microsoft.checks import check_ranks, check_shapes, check_together
 from pyburnonnx.ops.normalization import layer_norm, rms_norm
+from pyburnonnx.ops.outputs import Output
 from pyburnonnx.ops.quantization import dequantize
 from pyburnonnx.ops.registry import MICROSOFT, operator
-
-Outputs = list[Value | Callable[[], Value]]
 
 
 def _summed(x: Value, skip: Value, bias: Value | None, **parameters: Value | None) -> Value:
@@ -26,13 +23,15 @@ def _summed(x: Value, skip: Value, bias: Value | None, **parameters: Value | Non
 @operator("SkipLayerNormalization", domain=MICROSOFT)
 def skip_layer_norm(
     x: Value, skip: Value, gamma: Value, beta: Value | None = None, bias: Value | None = None, *, epsilon: float = 1e-12
-) -> Outputs:
+) -> list[Output]:
     summed = _summed(x, skip, bias, gamma=gamma, beta=beta)
     return [*layer_norm(summed, gamma, beta, epsilon=epsilon), summed]
 
 
 @operator("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
-def skip_rms_norm(x: Value, skip: Value, gamma: Value, bias: Value | None = None, *, epsilon: float = 1e-12) -> Outputs:
+def skip_rms_norm(
+    x: Value, skip: Value, gamma: Value, bias: Value | None = None, *, epsilon: float = 1e-12
+) -> list[Output]:
     summed = _summed(x, skip, bias, gamma=gamma)
     y, inverse_spread = rms_norm(summed, gamma, epsilon=epsilon)
     return [y, lambda: full(summed.shape_with(-1, 1), 0, F32), inverse_spread, summed]
@@ -70,7 +69,7 @@ def embed_layer_norm(
     *,
     epsilon: float = 1e-12,
     mask_index_type: int = 1,  # says only whether the node has that output
-) -> Outputs:
+) -> list[Output]:
     _check_ids(tokens, segments, segment_table, mask)
     _check_tables(gamma, beta, word_embedding=token_table, position_embedding=position_table, segments=segment_table)
     check_ranks(2, position_ids=positions)
@@ -104,7 +103,7 @@ def quantized_embed_layer_norm(
     beta_zero: Value,
     *,
     epsilon: float = 1e-12,
-) -> Outputs:
+) -> list[Output]:
     _check_ids(tokens, segments, segment_table, mask)
     _check_tables(gamma, beta, word_embedding=token_table, position_embedding=position_table, segments=segment_table)
     check_together(segment_ids=segments, segment_embedding_scale=segment_scale)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Unpack
 
 from pyburnonnx.algebra.creation import pad
 from pyburnonnx.algebra.movement import concat, move_axis, swap_axes
@@ -11,7 +12,8 @@ from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import F32
 from pyburnonnx.ir.values import Value
 from pyburnonnx.ops import activations, pooling
-from pyburnonnx.ops.microsoft.checks import check, check_ranks, check_together, may_equal
+from pyburnonnx.ops.convolution import Geometry
+from pyburnonnx.ops.microsoft.checks import check, check_geometry, check_ranks, check_together, may_equal
 from pyburnonnx.ops.quantization import (
     dequantize,
     matmul_integer,
@@ -21,8 +23,6 @@ from pyburnonnx.ops.quantization import (
     requantized,
 )
 from pyburnonnx.ops.registry import MICROSOFT, operator
-
-Ints = list[int] | None
 
 
 def _check_scalars(*parameters: Value | None) -> None:
@@ -132,29 +132,22 @@ def qlinear_average_pool(
     y_scale: Value,
     y_zero: Value | None = None,
     *,
-    kernel_shape: list[int],
-    auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
     channels_last: int = 0,
     count_include_pad: int = 0,
-    pads: Ints = None,
-    strides: Ints = None,
+    **geometry: Unpack[Geometry],
 ) -> Value:
-    average = partial(
-        pooling.average_pool,
-        kernel_shape=kernel_shape,
-        auto_pad=auto_pad,
-        count_include_pad=count_include_pad,
-        pads=pads,
-        strides=strides,
-    )
+    check("dilations" not in geometry, "it has dilations")
+    average = partial(pooling.average_pool, count_include_pad=count_include_pad, **geometry)
+    auto_pad = geometry.get("auto_pad", "NOTSET")
 
     def pool(images: Value) -> Value:
         means = average(images, ceil_mode=ceil_mode)
         if not (ceil_mode and count_include_pad) or auto_pad.startswith("SAME"):
             return means
         # Unlike AveragePool, it also counts the part of a window that overhangs the padding.
-        window = Window.of(kernel_shape, strides, None, pads).over(images, auto_pad)
+        window = Window.of(geometry["kernel_shape"], geometry.get("strides"), None, geometry.get("pads"))
+        window = window.over(images, auto_pad)
         axes = zip(images.shape[2:], means.shape[2:], window.strides, window.kernel, window.pads)
         overhangs = [
             (0, sizes.maximum((count - 1) * stride + length - size - sum(padding), 0))
@@ -166,26 +159,12 @@ def qlinear_average_pool(
 
 
 @operator("NhwcMaxPool", domain=MICROSOFT)
-def max_pool(
-    x: Value,
-    *,
-    kernel_shape: list[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
-) -> Value:
-    pool = partial(
-        pooling.max_pool,
-        kernel_shape=kernel_shape,
-        auto_pad=auto_pad,
-        ceil_mode=ceil_mode,
-        dilations=dilations,
-        pads=pads,
-        strides=strides,
-    )
-    return _on_images(lambda images: pool(images)[0], x, channels_last=True)
+def max_pool(x: Value, *, ceil_mode: int = 0, **geometry: Unpack[Geometry]) -> Value:
+    def pool(images: Value) -> Value:
+        greatest = pooling.max_pool(images, ceil_mode=ceil_mode, **geometry)[0]
+        return greatest() if callable(greatest) else greatest
+
+    return _on_images(pool, x, channels_last=True)
 
 
 @operator("QLinearConv", domain=MICROSOFT)
@@ -200,27 +179,15 @@ def conv(
     y_zero: Value,
     bias: Value | None = None,
     *,
-    auto_pad: str = "NOTSET",
     channels_last: int = 0,
-    dilations: Ints = None,
     group: int = 1,
-    kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
+    **geometry: Unpack[Geometry],
 ) -> Value:
+    check_geometry(geometry)
     _check_scalars(x_scale, x_zero, y_scale, y_zero)
     check_ranks(x.rank, weight=w)
-    convolve = partial(
-        qlinear_conv,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
     operands = x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias
-    return _on_images(lambda images: convolve(images, *operands), x, channels_last)
+    return _on_images(lambda images: qlinear_conv(images, *operands, group=group, **geometry), x, channels_last)
 
 
 @operator("QGemm", domain=MICROSOFT)

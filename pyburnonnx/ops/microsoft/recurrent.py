@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pyburnonnx.algebra.control import loop, stacked
 from pyburnonnx.algebra.creation import full, positions
-from pyburnonnx.algebra.movement import chunks, flip, pick, stack, unsqueeze
+from pyburnonnx.algebra.movement import chunks, flatten, flip, pick, stack, unsqueeze
 from pyburnonnx.algebra.pointwise import as_indices, where
 from pyburnonnx.algebra.pointwise import clip as clamp
 from pyburnonnx.algebra.reduction import greatest
@@ -65,7 +65,7 @@ class Cell:
 
 def _reversed(x: Value, lengths: Value | None) -> Value:
     """`x`, `[steps, batch, size]`, with each row's own steps in reverse."""
-    return flip(x, 0) if lengths is None else reverse_sequence(x, lengths)
+    return flip(x, 0) if lengths is None else reverse_sequence(x, flatten(lengths))
 
 
 @operator("DynamicQuantizeLSTM", domain=MICROSOFT)
