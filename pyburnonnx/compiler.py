@@ -5,33 +5,26 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
-from pyburnonnx.emit import burnpack, dumps, literals
-from pyburnonnx.emit.dialect import dialect_of
+from pyburnonnx.emit import burnpack, dumps
 from pyburnonnx.emit.mark import mark_of
-from pyburnonnx.emit.source import Source
+from pyburnonnx.emit.source import Loading, Source
 from pyburnonnx.errors import UsageError, printable, quoted
 from pyburnonnx.files import Content
 from pyburnonnx.frontend.load import Model, ModelSource, load
-from pyburnonnx.ir.graph import every_node
+from pyburnonnx.ir.modules import every_node
+from pyburnonnx.ir.printing import program_text
 from pyburnonnx.ir.program import Program
 from pyburnonnx.passes.pipeline import optimise, structure
 from pyburnonnx.passes.rewriting import Findings
+from pyburnonnx.passes.structure.fields import Tree
 from pyburnonnx.progress import report
 from pyburnonnx.settings import LoadStrategy, Settings, WeightType
+from pyburnonnx.targets import literals
 from pyburnonnx.trace.program import trace
 
-# Operations that wait for the device, because a size, a branch or a search needs a tensor's values.
-READ_BACK = {
-    "read",
-    "nonzero",
-    "unique_rows",
-    "reinterpret",
-    "non_max_suppression",
-    "roi_align",
-    "max_roi_pool",
-    "couple_pairs",
-    "split",
-}
+# Helpers that wait for the device, because a size, a branch or a search needs a tensor's values.
+READ_BACK = {"read_scalar", "read_values", "nonzero", "unique_rows", "reinterpret", "split_at_lengths", "zip_map"}
+READ_BACK |= {"non_max_suppression", "roi_align", "max_roi_pool", "couple_pairs"}
 
 
 @dataclass
@@ -40,6 +33,7 @@ class Conversion:
     settings: Settings
     program: Program
     findings: Findings
+    tree: Tree
     source: Source
 
     @cached_property
@@ -54,9 +48,9 @@ class Conversion:
         marking: str | None = None,
     ) -> str:
         """`marking` is a value of the model; the statement that computes it gets a mark before it."""
-        source = self.source if marking is None else Source(self.program, self.settings, marking)
+        source = self.source if marking is None else Source(self.program, self.tree, self.settings, marking)
         strategy = strategy or self.settings.load_strategy
-        return source.text(self.model.name, weights_path, embedded_path, strategy, self.weights_mark)
+        return source.text(self.model.name, Loading(strategy, weights_path, embedded_path, self.weights_mark))
 
     def weights(self) -> Content:
         if self.settings.weights is not WeightType.F32 and not self.source.only_f32:
@@ -73,12 +67,12 @@ class Conversion:
         contents = {weights: self.weights(), folder / f"{stem}.rs": rust}
         if self.settings.development:
             contents[folder / f"{stem}.onnx.txt"] = dumps.onnx_text(self.model.graph)
-            contents[folder / f"{stem}.graph.txt"] = dumps.graph_text(self.program.body)
+            contents[folder / f"{stem}.graph.txt"] = program_text(self.program.body)
         return contents
 
     def read_backs(self) -> list[str]:
         """The places at which `forward` reads a tensor back from the device."""
-        origins = (node.origin for node in every_node(self.program.body) if node.op in READ_BACK)
+        origins = (node.origin for node in every_node(self.program.body) if node.op.name in READ_BACK)
         places = (
             f"{printable(o.op)} {quoted(o.name or o.outputs[0])}" if o and o.op else "a scalar output" for o in origins
         )
@@ -97,7 +91,6 @@ def convert(
     findings = optimise(program.body, settings)
     if flat:
         flat(program)
-    dialect_of(settings).adapt(program.body)
-    structure(program.body, settings)
+    tree = structure(program.body, settings)
     report("writing")
-    return Conversion(model, settings, program, findings, Source(program, settings))
+    return Conversion(model, settings, program, findings, tree, Source(program, tree, settings))

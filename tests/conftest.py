@@ -7,6 +7,7 @@ from huggingface_hub import hf_hub_download
 # No test measures time, and unoptimised Burn compiles four times as fast.
 os.environ.setdefault("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0")
 os.environ["PYBURNONNX_PYTHON"] = sys.executable
+os.environ["PYBURNONNX_VERIFY_IR"] = "1"  # check the graph after every pass
 
 
 def pytest_addoption(parser):

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import pyburnonnx
-from pyburnonnx.emit.support import library
 from pyburnonnx.parity import cache
+from pyburnonnx.targets.library import library
 from tests import (
     test_classical,
     test_control_flow,
@@ -71,7 +71,8 @@ def test_clippy_accepts_generated_code_every_helper_and_the_kernels(crate, tmp_p
         convolutional(),
     ]
     sources = [pyburnonnx.inspect(case.model, kernels=bool(k % 3)).rust for k, case in enumerate(cases)]
-    imports, helpers = library("helpers").needed_by(" ".join(library("helpers").helpers), str)
+    everything = library("helpers").closure(library("helpers").helpers, {})
+    imports, helpers = library("helpers").use_lines(everything), library("helpers").code_of(everything)
     sources.append("\n".join(["#![allow(dead_code)] extern crate alloc; use burn::prelude::*;", *imports, *helpers]))
     with (copy / "src/lib.rs").open("a") as root:
         for k, source in enumerate(sources):

@@ -1,35 +1,27 @@
 """Branches and loops."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import Any
 
-from pyburnonnx.algebra.forms import (
-    Form,
-    HostType,
-    arguments,
-    as_vector,
-    create,
-    form_of,
-    join,
-    received,
-    variables_for,
-)
-from pyburnonnx.algebra.homes import call, device, held, item, on_host
+from pyburnonnx.algebra.forms import Form, HostType, arguments, as_vector, form_of, join, received, variables_for
+from pyburnonnx.algebra.homes import device, device_shape, generate, item, on_host
 from pyburnonnx.algebra.movement import move_axis, reshape
 from pyburnonnx.ir.builder import builder
+from pyburnonnx.ir.control import If, Loop, Push
 from pyburnonnx.ir.dtypes import BOOL
-from pyburnonnx.ir.graph import Block, Node
+from pyburnonnx.ir.graph import Argument, Block, Node, Op
 from pyburnonnx.ir.scalars import Dim, Scalar, Size
 from pyburnonnx.ir.values import AnyValue, Listed, SequenceType, Value, Vector
 
 
-def _flat(groups: Iterator[list[Any]] | Sequence[list[Any]]) -> list[Any]:
-    return [part for group in groups for part in group]
+def _handed_over(values: Iterable[AnyValue], forms: Iterable[Form]) -> list[Argument]:
+    return list(chain.from_iterable(map(arguments, values, forms)))
 
 
-def _finish(op: str, args: Sequence[Any], blocks: Sequence[Block], forms: Sequence[Form]) -> list[Any]:
+def _finish(op: Op, blocks: Sequence[Block], forms: Sequence[Form]) -> list[AnyValue]:
     outputs = [variables_for(form) for form in forms]
-    builder().append(Node(op, "", tuple(args), _flat(outputs), blocks=tuple(blocks)))
+    builder().append(Node(op, [*chain.from_iterable(outputs)], tuple(blocks)))
     return list(map(received, outputs, forms))
 
 
@@ -41,16 +33,17 @@ class Undecided(Exception):
 
 
 def assume(condition: Scalar, holds: bool) -> None:
-    builder().known["outcome", condition] = holds
+    """From here to the end of the block, `condition` has this outcome."""
+    builder().learn(("outcome", condition), holds)
 
 
 def outcome(condition: Scalar | bool) -> Scalar | bool:
     """The truth of `condition` if this block runs only for one outcome, or else the condition."""
-    return builder().known.get(("outcome", condition), condition)  # type: ignore[no-any-return]
+    return builder().recall(("outcome", condition), condition)
 
 
-def branch(condition: Scalar, *arms: Callable[[], Sequence[AnyValue]]) -> list[Any]:
-    """`if condition { arms[0]() } else { arms[1]() }`"""
+def branch(condition: Scalar, *arms: Callable[[], Sequence[AnyValue]]) -> list[AnyValue]:
+    """The results of the first arm if `condition` holds, or else those of the second."""
     blocks, results = [Block(), Block()], []
     for block, arm, holds in zip(blocks, arms, (True, False)):
         with builder().inside(block):
@@ -59,8 +52,8 @@ def branch(condition: Scalar, *arms: Callable[[], Sequence[AnyValue]]) -> list[A
     forms = [join(form_of(a), form_of(b)) for a, b in zip(*results, strict=True)]
     for block, values in zip(blocks, results):
         with builder().inside(block):
-            block.results = _flat(map(arguments, values, forms))
-    return _finish("if", [condition], blocks, forms)
+            block.results = _handed_over(values, forms)
+    return _finish(If(condition), blocks, forms)
 
 
 # From the iteration's number and the state: the next state, and values to collect.
@@ -76,8 +69,8 @@ def loop(
     """
     forms = [HostType(BOOL, ()) if until_false and k == 0 else form_of(x) for k, x in enumerate(state)]
     while True:
-        index, carried = Scalar("usize", hint="step"), [variables_for(form) for form in forms]
-        with builder().inside(Block([index, *_flat(carried)])) as block:
+        index, carried = Scalar(hint="step"), [variables_for(form) for form in forms]
+        with builder().inside(Block([index, *chain.from_iterable(carried)])) as block:
             updated, collected = body(Size.of(index), list(map(received, carried, forms)))
         wider = [
             form if until_false and k == 0 else join(form, form_of(x))
@@ -93,13 +86,15 @@ def loop(
 
     lists = [SequenceType(x.dtype, tuple(map(outer, x.shape))) for x in collected]
     with builder().inside(block):
-        block.results = _flat(map(arguments, updated, forms))
+        block.results = _handed_over(updated, forms)
         for x, form in zip(collected, lists):
-            block.parameters.append(Vector(form))
-            block.results.append(create(form, "push", "{}.push({})", block.parameters[-1], device(x)))
-    initial = _flat(map(arguments, [*state, *(Listed(form.dtype) for form in lists)], [*forms, *lists]))
-    results = _finish("while" if until_false else "for", [count, *initial], [block], [*forms, *lists])
-    return results[: len(forms)], results[len(forms) :]
+            before, after = Vector(form), Vector(form)
+            builder().append(Node(Push(before, device(x)), [after]))
+            block.parameters.append(before)
+            block.results.append(after)
+    initial = _handed_over([*state, *(Listed(form.dtype) for form in lists)], [*forms, *lists])
+    results = _finish(Loop(count, tuple(initial), until_false), [block], [*forms, *lists])
+    return results[: len(forms)], [x for x in results[len(forms) :] if isinstance(x, Vector)]
 
 
 def truth(x: Value) -> Value:
@@ -111,8 +106,6 @@ def stacked(sequence: Listed | Vector, axis: int = 0, length: Dim | None = None)
     """The items along a new axis. Without items, sizes that vary are 0."""
     vector = as_vector(sequence)
     shape = vector.type.shape or ()
-    if_empty = [0, *held([dim or 0 for dim in shape])]
-    result = call(
-        "stack_items({}, {}, {options})", vector, if_empty, shape=(length, *(shape or (1,))), dtype=vector.type.dtype
-    )
+    if_empty = [0, *device_shape([dim or 0 for dim in shape])]
+    result = generate("stack_items", vector, if_empty, shape=(length, *(shape or (1,))), dtype=vector.type.dtype)
     return move_axis(result if shape else reshape(result, result.shape[:1]), 0, axis)

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pyburnonnx.algebra.homes import call, fold, on_host
+from pyburnonnx.algebra.homes import apply, device, fold, generate, on_host
 from pyburnonnx.algebra.movement import along, concat, crop, expand, take
 from pyburnonnx.algebra.pointwise import as_value, cast, clip, remainder, where
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import F32, I64, DType
+from pyburnonnx.ir.ops import Pad
 from pyburnonnx.ir.scalars import Dim
 from pyburnonnx.ir.values import Constant, Operand, Value
 
@@ -24,7 +25,7 @@ def arange(length: Dim, dtype: DType = I64, start: Dim = 0) -> Value:
         folded = fold(("arange", length, start), lambda: np.arange(length) + start, shape=[length], dtype=I64)
         if folded is not None:
             return cast(folded, dtype)
-    numbers = call("{Tensor}::arange({:i64}..{:i64}, {options})", start, start + length, shape=[length], dtype=I64)
+    numbers = generate("arange", start, start + length, shape=[length], dtype=I64)
     return cast(numbers, dtype)
 
 
@@ -52,12 +53,12 @@ def _trimmed(x: Value, pads: Pads) -> Value:
 def _extended(x: Value, pads: Pads, fill: Value, mode: str) -> Value:
     first = x.rank - len(pads)
     # Burn passes the value through f32.
-    native = x.dtype is F32 and isinstance(fill, Constant) and not isinstance(x, Constant)
-    if mode == "constant" and native and any(pair != (0, 0) for pair in pads):
+    native = x.dtype is F32 and not isinstance(x, Constant)
+    if mode == "constant" and native and isinstance(fill, Constant) and any(pair != (0, 0) for pair in pads):
         shape = [*x.shape[:first], *(dim + before + after for dim, (before, after) in zip(x.shape[first:], pads))]
         while pads[0] == (0, 0):
             pads = pads[1:]
-        return call("{}.pad({}, PadMode::Constant({:f32}))", x, pads, np.float32(fill.array), shape=shape)  # type: ignore[attr-defined]
+        return apply(Pad(device(x), tuple(pads), np.float32(fill.array.item())), x, shape)
     for axis, (before, after) in enumerate(pads, first):
         if (before, after) == (0, 0):
             continue

@@ -1,15 +1,16 @@
-"""How a value crosses a boundary in Rust: into or out of `forward`, a branch or a loop."""
+"""How a value crosses a boundary: into or out of `forward`, a branch or a loop."""
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias, overload
 
 import numpy as np
 
-from pyburnonnx.algebra.homes import device, element_of, elements, fits_on_host, measured, on_host
+from pyburnonnx.algebra.homes import device, element_of, elements, fits_on_host, is_static, measure, on_host
 from pyburnonnx.errors import Refusal
 from pyburnonnx.ir.builder import builder
 from pyburnonnx.ir.dtypes import DType
-from pyburnonnx.ir.graph import Node, Variable
+from pyburnonnx.ir.graph import Argument, Node, Op, Variable
+from pyburnonnx.ir.ops import Helper
 from pyburnonnx.ir.scalars import Native, Scalar
 from pyburnonnx.ir.values import (
     Absent,
@@ -38,14 +39,14 @@ Form: TypeAlias = HostType | TensorType | SequenceType | OptionalType
 
 
 class RankMismatch(Refusal):
-    """One Rust variable would need two ranks."""
+    """One variable would need two ranks."""
 
 
 def form_of(x: AnyValue) -> Form:
     if isinstance(x, Value):
         # Floats stay native only alone: a small float vector is data, and would soon be uploaded again.
         native = fits_on_host(x, shape=x.shape) and (x.rank == 0 or (x.rank == 1 and x.size != 0 and x.dtype.is_int))
-        return HostType(x.dtype, x.shape) if native else TensorType(x.dtype, x.shape)  # type: ignore[arg-type]
+        return HostType(x.dtype, tuple(x.shape)) if native and is_static(x.shape) else TensorType(x.dtype, x.shape)
     if isinstance(x, Listed):
         shape: OpenShape | None = None
         for entry in x.items:
@@ -85,51 +86,68 @@ def optional(form: Form) -> OptionalType:
     return OptionalType(TensorType(form.dtype, form.shape) if isinstance(form, HostType) else form)
 
 
-def arguments(x: AnyValue, form: Form) -> list[Any]:
-    """What is written in Rust to hand `x` over in this form."""
-    match form:
-        case HostType():
-            return [Native(element, form.dtype) for element in elements(x).flat]  # type: ignore[arg-type]
-        case TensorType():
-            return [device(x)]  # type: ignore[arg-type]
-        case SequenceType() if isinstance(x, Listed):
-            items = [device(entry) for entry in x.items]
-            return [create(form, "sequence", "vec!{}" if items else "Vec::new()", items, annotated=not items)]
-        case OptionalType() if isinstance(x, Absent):
-            return [create(form, "option", "None", annotated=True)]
-        case OptionalType() if not isinstance(x, Option):
-            return [create(form, "option", "Some({})", *arguments(x, form.content))]
-    return [x]
+def arguments(x: AnyValue, form: Form) -> list[Argument]:
+    """What hands `x` over in this form."""
+    match x, form:
+        case Value(), HostType():
+            return [Native(element, form.dtype) for element in elements(x).flat]
+        case Value(), TensorType():
+            return [device(x)]
+        case Listed(), SequenceType():
+            items = tuple(device(entry) for entry in x.items)
+            return [_defined(Helper("sequence", (items,)) if items else Helper("no_items", ()), Vector(form))]
+        case Absent(), OptionalType():
+            return [_defined(Helper("none", ()), Option(form))]
+        case Value() | Listed() | Vector(), OptionalType():
+            return [_defined(Helper("some", tuple(arguments(x, form.content))), Option(form))]
+        case Variable(), _:
+            return [x]
+    raise TypeError(f"a {type(x).__name__} has no form {form}")
+
+
+def _defined(op: Op, output: Variable) -> Variable:
+    builder().append(Node(op, [output]))
+    return output
 
 
 def variables_for(form: Form, hint: str = "") -> list[Variable]:
     """New variables that receive a value in this form."""
     match form:
         case HostType():
-            return [Scalar(form.dtype.rust, hint=hint) for _ in np.ndindex(form.shape)]
+            return [Scalar(form.dtype, hint=hint) for _ in np.ndindex(form.shape)]
         case TensorType():
-            return [Tensor(form.dtype, form.shape, hint)]  # type: ignore[arg-type]
+            return [Tensor(form.dtype, (), hint)]  # `received` gives it its shape
         case SequenceType():
             return [Vector(form, hint)]
     return [Option(form, hint)]
 
 
-def received(variables: list[Any], form: Form) -> Any:
+def received(variables: list[Variable], form: Form) -> AnyValue:
     """The value that `variables_for(form)` hold, once the node that defines them is appended."""
-    if isinstance(form, HostType):
-        scalars = [element_of(scalar, form.dtype) for scalar in variables]
-        return on_host(np.array(scalars, object).reshape(form.shape), form.dtype)
-    if isinstance(form, TensorType):
-        measured(variables)
-    return variables[0]
+    match form, variables:
+        case HostType(), _:
+            scalars = [element_of(x, form.dtype) for x in variables if isinstance(x, Scalar)]
+            return on_host(np.array(scalars, object).reshape(form.shape), form.dtype)
+        case TensorType(), [Tensor() as tensor]:
+            measure(tensor, form.shape)
+            return tensor
+        case _, [Vector() | Option() as container]:
+            return container
+    raise TypeError(f"the variables are not those of {form}")
 
 
-def create(form: Form, op: str, template: str, *args: Any, annotated: bool = False) -> Any:
-    """The tensor, sequence or optional that a Rust expression gives."""
+@overload
+def create(form: TensorType, function: str, *inputs: Argument) -> Value: ...
+@overload
+def create(form: SequenceType, function: str, *inputs: Argument) -> Vector: ...
+def create(form: Form, function: str, *inputs: Argument) -> AnyValue:
+    """The tensor or the sequence that a helper gives."""
     outputs = variables_for(form)
-    builder().append(Node(op, template, args, [*outputs], annotated=annotated))
+    builder().append(Node(Helper(function, inputs), [*outputs]))
     return received(outputs, form)
 
 
 def as_vector(sequence: Listed | Vector) -> Vector:
-    return arguments(sequence, form_of(sequence))[0]  # type: ignore[no-any-return]
+    (vector,) = arguments(sequence, form_of(sequence))
+    assert isinstance(vector, Vector)
+    return vector

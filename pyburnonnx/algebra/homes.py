@@ -1,39 +1,49 @@
 """The one place where a value moves between its homes: constant, host and device."""
 
 import math
-import re
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pyburnonnx.errors import Refusal
-from pyburnonnx.ir.builder import builder, fingerprint
-from pyburnonnx.ir.dtypes import BOOL, I64, Array, DType
-from pyburnonnx.ir.graph import Layer, Node, mapped
-from pyburnonnx.ir.scalars import Dim, Native, Scalar, Shape, Size, compute, compute_array
+from pyburnonnx.ir.builder import builder
+from pyburnonnx.ir.control import Dims, Require
+from pyburnonnx.ir.dtypes import I64, Array, DType
+from pyburnonnx.ir.graph import Argument, Effect, Node, Op
+from pyburnonnx.ir.ops import Fill, Helper, ReshapeTo
+from pyburnonnx.ir.scalars import Dim, Native, Scalar, Shape, Size, compute_many
 from pyburnonnx.ir.values import Constant, Host, OpenShape, Tensor, Value
 
+Input: TypeAlias = Argument | Value | Sequence["Input"]  # of a helper
+
+# These decide which constants are stored, so they are part of every weights layout.
 MOST_ON_HOST = 32  # elements
 MOST_IN_A_LITERAL = 8  # elements
 FOLDING_ALLOWANCE = 2**18  # bytes that a folded constant may take even if its operands are smaller
 
 
-def static(*dims: Any) -> bool:
+def static(*dims: object) -> bool:
+    """Whether all of these sizes are known at conversion."""
     return all(isinstance(dim, int) for dim in dims)
 
 
-def held(shape: Sequence[Dim]) -> list[Dim]:
-    """A shape as Burn holds it."""
-    return list(shape) or [1]
+def is_static(shape: Sequence[Dim | None]) -> TypeGuard[Sequence[int]]:
+    return static(*shape)
 
 
-def constant(values: Any, dtype: DType) -> Constant:
+def device_shape(shape: Sequence[Dim]) -> Shape:
+    """Burn has no rank 0, so such a tensor has the shape `[1]` there."""
+    return tuple(shape) or (1,)
+
+
+def constant(values: object, dtype: DType) -> Constant:
     with np.errstate(all="ignore"):
         return Constant(np.asarray(values).astype(dtype.numpy))
 
 
-def on_host(values: Any, dtype: DType = I64) -> Value:
+def on_host(values: object, dtype: DType = I64) -> Value:
     """A value with these elements: one, a list, or an array of objects."""
     array = np.array(values, object)
     if any(isinstance(element, Size | Scalar) for element in array.flat):
@@ -42,10 +52,12 @@ def on_host(values: Any, dtype: DType = I64) -> Value:
 
 
 def element_of(scalar: Scalar, dtype: DType) -> Size | Scalar:
+    """An integer takes part in polynomials, unless it may not fit an i64."""
     return Size.of(scalar) if dtype.is_int and dtype is not DType.U64 else scalar
 
 
 def known(x: Value | None) -> Array | None:
+    """The elements, if they are known at conversion."""
     return x.array if isinstance(x, Constant) else None
 
 
@@ -56,9 +68,9 @@ def fixed(x: Value, what: str) -> Array:
     return x.array
 
 
-def _count(shape: Sequence[Any]) -> float:
+def _count(shape: Sequence[Dim]) -> float:
     """The number of elements; infinite if it varies."""
-    return math.prod(shape) if static(*shape) else math.inf
+    return math.prod(shape) if is_static(shape) else math.inf
 
 
 def fits_on_host(*values: Value, shape: Sequence[Dim]) -> bool:
@@ -75,16 +87,17 @@ def elements(x: Value) -> Array:
         return x.elements
     if not isinstance(x.size, int) or x.size > 2 * MOST_ON_HOST:
         raise Refusal("the number of values in a parameter must be small and known at conversion; fix it with --dim")
-    rust = x.dtype.rust
     if x.size == 1:
-        scalars = [compute("read", f"{{}}.into_scalar::<{rust}>()", x, rust=rust)]
+        read = Helper("read_scalar", (device(x),))
     else:
-        scalars = compute_array("read", f"read_values::<{rust}, {x.size}>({{}})", _vector(x), rust=rust, count=x.size)
-    return np.array([element_of(scalar, x.dtype) for scalar in scalars], object).reshape(x.shape)  # type: ignore[arg-type]
+        read = Helper("read_values", (device(x) if x.rank == 1 else _reshaped(x, (x.size,)),))
+    scalars = compute_many(read, [Scalar(x.dtype) for _ in range(x.size)])
+    elements = np.array([element_of(scalar, x.dtype) for scalar in scalars], object)
+    return elements.reshape([dim for dim in x.shape if isinstance(dim, int)])
 
 
-def _vector(x: Value) -> Value:
-    return x if x.rank == 1 else call("{}.reshape({})", x, [x.size], shape=[x.size])
+def _reshaped(x: Value, shape: Shape) -> Tensor:
+    return emit(ReshapeTo(device(x), device_shape(shape)), [(x.dtype, shape)])[0]
 
 
 def ints(x: Value) -> list[Dim]:
@@ -96,11 +109,11 @@ def item(x: Value) -> Any:
     """The only element."""
     if isinstance(x.size, int) and x.size != 1:
         raise Refusal(f"a parameter has {x.size} values where one is needed, so the model is invalid")
-    return elements(x if x.size == 1 else call("{}.reshape({})", x, [1], shape=())).item()
+    return elements(x if x.size == 1 else _reshaped(x, ())).item()
 
 
-def scalar_argument(x: Value) -> Any:
-    """`x` as an argument of Burn's `_scalar` functions, or None if it is not a single native value."""
+def scalar_argument(x: Value) -> Fill | None:
+    """`x` as one value for every element of a tensor, or None if it is not a single native value."""
     if isinstance(x, Tensor) or x.size != 1:
         return None
     element = elements(x).item()
@@ -110,7 +123,7 @@ def scalar_argument(x: Value) -> Any:
 
 
 def fold(
-    key: Hashable, evaluate: Callable[..., Any], *values: Value, shape: Sequence[Dim], dtype: DType
+    key: Hashable, evaluate: Callable[..., ArrayLike], *values: Value, shape: Sequence[Dim], dtype: DType
 ) -> Constant | None:
     """`evaluate` of the arrays, unless an operand is not constant or the result would swell the weights."""
     constants = [x for x in values if isinstance(x, Constant)]
@@ -118,12 +131,13 @@ def fold(
         return None
     if _count(shape) * dtype.bits > max(8 * FOLDING_ALLOWANCE, sum(x.array.size * x.dtype.bits for x in constants)):
         return None
-    memo = (key, *constants)
-    if memo not in builder().known:
+
+    def evaluated() -> Constant:
         with np.errstate(all="ignore"):
             array = np.asarray(evaluate(*(x.array for x in constants))).astype(dtype.numpy, copy=False)
-        builder().known[memo] = derived(array, *constants)
-    return builder().known[memo]  # type: ignore[no-any-return]
+        return derived(array, *constants)
+
+    return builder().cached((key, *constants), evaluated)
 
 
 def derived(array: Array, *sources: Constant) -> Constant:
@@ -133,6 +147,7 @@ def derived(array: Array, *sources: Constant) -> Constant:
 
 
 def device(x: Value) -> Tensor:
+    """`x` as a tensor. A small constant is written into the code, and a larger one is stored."""
     if isinstance(x, Tensor):
         return x
     tensor = _uploaded(x)
@@ -141,110 +156,113 @@ def device(x: Value) -> Tensor:
     return tensor
 
 
+def device_or_none(x: Value | None) -> Tensor | None:
+    return None if x is None else device(x)
+
+
 def _uploaded(x: Value) -> Tensor:
     if x.size == 0:
-        return _tensor("{Tensor}::empty({}, {options})", held(x.shape), like=x)
+        return _created("empty", device_shape(x.shape), like=x)
     if isinstance(x, Constant) and (x.learned or x.array.size > MOST_IN_A_LITERAL) and x.rank:
         if x.learned or any(x.array.strides):
             return x.stored if x.dtype is x.dtype.held_as else _decoded(x)
         return device_full(x.shape, Constant(x.array.flat[0]))
     if x.size == 1:
         return device_full(x.shape, x)
-    listed = [Native(element, x.dtype) for element in elements(x).flat]
-    if x.rank == 1:
-        return _tensor("{Tensor}::from_data({}, {options})", listed, like=x)
-    return _tensor("{Tensor}::from_data(TensorData::new(vec!{}, {}), {options})", listed, held(x.shape), like=x)
+    listed = tuple(Native(element, x.dtype) for element in elements(x).flat)
+    return _created("vector", listed, like=x) if x.rank == 1 else _created("shaped", listed, x.shape, like=x)
 
 
 def device_full(shape: Shape, value: Value) -> Tensor:
     """A tensor filled with one native value."""
     fill, like = scalar_argument(value), Tensor(value.dtype, shape)
-    if not isinstance(fill, Native) and fill in (0, 1) and not np.signbit(fill):
-        return _tensor(f"{{Tensor}}::{'ones' if fill else 'zeros'}({{}}, {{options}})", held(shape), like=like)
-    return _tensor("{Tensor}::full({}, {}, {options})", held(shape), fill, like=like)
+    if fill is not None and not isinstance(fill, Native) and fill in (0, 1) and not np.signbit(fill):
+        return _created("ones" if fill else "zeros", device_shape(shape), like=like)
+    return _created("full", device_shape(shape), fill, like=like)
 
 
 def _decoded(x: Constant) -> Tensor:
     """A constant of a type that Burn lacks. The file keeps it packed, with the values of each possible byte."""
-    if ("packed", x) not in builder().known:
-        bits, per_byte = x.dtype.bits, 8 // x.dtype.bits
-        shifts, mask = np.arange(per_byte, dtype=np.uint8) * bits, np.uint8(2**bits - 1)
+    bits, per_byte = x.dtype.bits, 8 // x.dtype.bits
+    shifts, mask = np.arange(per_byte, dtype=np.uint8) * bits, np.uint8(2**bits - 1)
+
+    def make_table() -> Constant:
+        codes = np.arange(256, dtype=np.uint8)[:, None] >> shifts & mask
+        return constant(codes.view(x.dtype.numpy), x.dtype.held_as)
+
+    def pack() -> Constant:
         codes = np.pad(x.array.reshape(-1).view(np.uint8) & mask, (0, -x.array.size % per_byte))
         packed = np.bitwise_or.reduce(codes.reshape(-1, per_byte) << shifts, axis=1)
-        table = (np.arange(256, dtype=np.uint8)[:, None] >> shifts & mask).view(x.dtype.numpy)
-        root = builder().known.maps[-1]
-        root.setdefault(("table", x.dtype), constant(table, x.dtype.held_as))
-        root["packed", x] = Constant(packed, number=x.number, name=x.name)
-    table, packed = builder().known["table", x.dtype], builder().known["packed", x]
-    return _tensor("decode({}, {}, {})", table.stored, packed.stored, held(x.shape), like=x)
+        return Constant(packed, number=x.number, name=x.name)
+
+    table = builder().cached(("table", x.dtype), make_table, everywhere=True)
+    packed = builder().cached(("packed", x), pack, everywhere=True)
+    return _created("decode", table.stored, packed.stored, device_shape(x.shape), like=x)
 
 
-def _tensor(template: str, *args: Any, like: Value) -> Tensor:
-    node = Node(_op_name(template), template, args, [])
-    return emit(node, [(like.dtype, like.shape)])[0]
+def _created(function: str, *inputs: Argument, like: Value) -> Tensor:
+    return emit(Helper(function, inputs), [(like.dtype, like.shape)])[0]
 
 
-def _op_name(template: str) -> str:
-    """The first function that a template calls."""
-    called = re.search(r"(\w+)(::<[^(]*>)?\(", template)
-    return called[1] if called else ""
+def measure(tensor: Tensor, shape: OpenShape) -> None:
+    """Give a tensor that was just defined its shape, with a variable for each size that only the run can tell."""
+    sizes = [Scalar() if dim is None else dim for dim in shape]
+    tensor.shape = tuple(Size.of(size) if isinstance(size, Scalar) else size for size in sizes)
+    if None in shape:
+        builder().append(Node(Dims(tensor), [size if isinstance(size, Scalar) else None for size in sizes]))
 
 
-def measured(tensors: Sequence[Tensor]) -> None:
-    """Give a variable to each size of these new tensors that only the run can tell."""
-    for tensor in tensors:
-        if None in tensor.shape:
-            sizes = [Scalar("usize") if dim is None else None for dim in tensor.shape]
-            builder().append(Node("dims", "{:ref}.dims()", (tensor,), [*sizes], unpack="array"))
-            tensor.shape = tuple(Size.of(size) if size else dim for size, dim in zip(sizes, tensor.shape))
+def emit(op: Op, types: Sequence[tuple[DType, OpenShape]]) -> list[Tensor]:
+    """Append `op` with new tensors as its outputs, or find the same computation."""
+
+    def append() -> list[Tensor]:
+        tensors = [Tensor(dtype, ()) for dtype, _ in types]
+        builder().append(Node(op, [*tensors]))
+        for tensor, (_, shape) in zip(tensors, types):
+            measure(tensor, shape)
+        return tensors
+
+    return builder().cached((op.fingerprint, *types), append) if op.effect is Effect.PURE else append()
 
 
-def emit(node: Node, types: Sequence[tuple[DType, OpenShape]], random: bool = False) -> list[Tensor]:
-    """Append `node` with new tensors as its outputs, or find the same computation."""
-    key = (node.template, fingerprint(node.args), tuple(types))
-    if random or key not in builder().known:
-        tensors = [Tensor(dtype, shape) for dtype, shape in types]  # type: ignore[arg-type]
-        node.outputs = [*tensors]
-        builder().append(node)
-        measured(tensors)
-        builder().known[key] = tensors
-    return builder().known[key]  # type: ignore[no-any-return]
+def apply(op: Op, like: Value, shape: Sequence[Dim | None] | None = None, dtype: DType | None = None) -> Value:
+    """The tensor that `op` gives. Its shape and dtype default to those of `like`."""
+    shape, dtype = tuple(like.shape if shape is None else shape), dtype or like.dtype
+    if 0 in shape and is_static(shape):
+        return Constant(np.zeros(shape, dtype.numpy))
+    return emit(op, [(dtype, shape)])[0]
 
 
-def on_device(arg: Any) -> Any:
-    return mapped(lambda part: device(part) if isinstance(part, Value) else part, arg)
+def on_device(x: Input) -> Argument:
+    """An argument in which each value is a tensor."""
+    if isinstance(x, Value):
+        return device(x)
+    return tuple(map(on_device, x)) if isinstance(x, Sequence) and not isinstance(x, str) else x
 
 
 def call(
-    template: str,
-    *args: Any,
-    op: str = "",
-    shape: Sequence[Dim | None] | None = None,
-    dtype: DType | None = None,
-    layer: Layer | None = None,
-    annotated: bool = False,
-    random: bool = False,
+    function: str, x: Value, *others: Input, shape: Sequence[Dim | None] | None = None, dtype: DType | None = None
 ) -> Value:
-    """The tensor that a Rust expression gives. Its shape and dtype default to those of the first argument."""
-    shape, dtype = tuple(args[0].shape if shape is None else shape), dtype or args[0].dtype
-    if 0 in shape and static(*shape):
-        return Constant(np.zeros(shape, dtype.numpy))
-    if layer:
-        weights = layer.weights.values()
-        args = tuple(arg.stored if k in weights and isinstance(arg, Constant) else arg for k, arg in enumerate(args))
-    node = Node(op or _op_name(template), template, on_device(args), [], layer=layer, annotated=annotated)
-    return emit(node, [(dtype, shape)], random)[0]
+    """The tensor that a helper gives. Its shape and dtype default to those of `x`."""
+    return apply(Helper(function, tuple(map(on_device, (x, *others)))), x, shape, dtype)
 
 
-def call_many(template: str, *args: Any, types: Sequence[tuple[DType, OpenShape]]) -> list[Tensor]:
-    """The tensors in the tuple that a Rust expression gives."""
-    return emit(Node(_op_name(template), template, on_device(args), []), types)
+def call_many(function: str, *inputs: Input, types: Sequence[tuple[DType, OpenShape]]) -> list[Tensor]:
+    """The tensors that a helper gives."""
+    return emit(Helper(function, tuple(map(on_device, inputs))), types)
+
+
+def generate(
+    function: str, *inputs: Input, shape: Sequence[Dim | None], dtype: DType, effect: Effect = Effect.PURE
+) -> Value:
+    """The tensor that a helper makes of other things than tensors."""
+    return apply(Helper(function, tuple(map(on_device, inputs)), effect), Tensor(dtype, ()), shape)
 
 
 def require(condition: bool | Scalar, message: str) -> None:
     """Make the model panic unless `condition` holds. `message` must not hold text from the model."""
     if condition is False:
         raise Refusal(message)
-    if condition is not True and ("require", condition) not in builder().known:
-        builder().known["require", condition] = True
-        builder().append(Node("assert", f'assert!({{}}, "{message}")', (Native(condition, BOOL),), []))
+    if isinstance(condition, Scalar) and not builder().recall(("required", condition), False):
+        builder().learn(("required", condition), True)
+        builder().append(Node(Require(condition, message), []))

@@ -2,35 +2,32 @@
 
 import itertools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pyburnonnx.algebra.homes import (
+    apply,
     call,
     device,
     device_full,
+    device_shape,
     elements,
     fits_on_host,
     fold,
-    held,
     ints,
+    is_static,
     on_host,
     static,
 )
 from pyburnonnx.errors import Refusal
 from pyburnonnx.ir import sizes
-from pyburnonnx.ir.graph import Node
-from pyburnonnx.ir.scalars import Dim, bounds, product
+from pyburnonnx.ir.ops import Concat, Crop, Gather, Permute, Reshape, ReshapeTo, Squeeze, Unsqueeze
+from pyburnonnx.ir.scalars import Dim, Shape, bounds, product
 from pyburnonnx.ir.values import Constant, Tensor, Value
 
 
-def made_by(x: Any, *ops: str) -> Node | None:
-    """The node that gave `x`, if it is one of `ops`."""
-    return x.producer if isinstance(x, Tensor) and x.producer and x.producer.op in ops else None
-
-
-def _rearranged(key: Hashable, move: Callable[..., Any], *values: Value, shape: Sequence[Dim]) -> Value | None:
+def _rearranged(key: Hashable, move: Callable[..., ArrayLike], *values: Value, shape: Sequence[Dim]) -> Value | None:
     """The result of a NumPy function, if the values are not on the device."""
     if (folded := fold(key, move, *values, shape=shape, dtype=values[0].dtype)) is not None:
         return folded
@@ -51,29 +48,33 @@ def reshape(x: Value, shape: Sequence[Dim]) -> Value:
         return x
     if static(x.size, *shape) and x.size != product(shape):
         raise Refusal(f"{x.size} elements do not fill the shape {list(shape)}, so the model is invalid")
-    if (
-        static(*shape)
-        and (moved := _rearranged(("reshape", shape), lambda a: a.reshape(shape), x, shape=shape)) is not None
-    ):
-        return _view(moved, x, lambda source: reshape(source, shape))
-    if node := made_by(x, "reshape"):
-        return reshape(node.args[0], shape)
-    return call(_reshape_spelling(held(x.shape), held(shape)), x, held(shape), op="reshape", shape=shape)
+    if is_static(shape):
+        target = tuple(shape)
+        if (moved := _rearranged(("reshape", target), lambda a: a.reshape(target), x, shape=target)) is not None:
+            return _view(moved, x, lambda source: reshape(source, target))
+    if isinstance(x, Tensor) and isinstance(x.op, Reshape):
+        return reshape(x.op.x, shape)
+    return apply(_plainest_reshape(device(x), device_shape(shape)), x, shape)
 
 
-def _reshape_spelling(old: list[Dim], new: list[Dim]) -> str:
+def _plainest_reshape(x: Tensor, new: Shape) -> Reshape:
+    """The operation that needs the fewest sizes."""
+    old = device_shape(x.shape)
     if old == new:
-        return "{}"
-    # Burn reads a size of 0 as "keep the size at this place", in every function that reshapes.
-    if any(bounds(dim)[0] <= 0 and old[k : k + 1] != [dim] for k, dim in enumerate(new)):
-        return "{}.reshaped({})"
-    if new == [1] * (len(new) - len(old)) + old:
-        return "{}.unsqueeze::<{rank}>()"
-    for longer, shorter, name in ((new, old, "unsqueeze_dim"), (old, new, "squeeze_dim")):
-        for axis, dim in enumerate(longer):
-            if dim == 1 and longer[:axis] + longer[axis + 1 :] == shorter:
-                return f"{{}}.{name}::<{{rank}}>({axis})"
-    return "{}.reshape({})"
+        return Reshape(x)
+    if any(bounds(dim)[0] <= 0 and old[k : k + 1] != (dim,) for k, dim in enumerate(new)):
+        return ReshapeTo(x, new, may_add_zero=True)
+    if new == (1,) * (len(new) - len(old)) + old:
+        return Unsqueeze(x, None)
+    if (axis := _added_axis(old, new)) is not None:
+        return Unsqueeze(x, axis)
+    if (axis := _added_axis(new, old)) is not None:
+        return Squeeze(x, axis)
+    return ReshapeTo(x, new)
+
+
+def _added_axis(shorter: Shape, longer: Shape) -> int | None:
+    return next((k for k, dim in enumerate(longer) if dim == 1 and longer[:k] + longer[k + 1 :] == shorter), None)
 
 
 def with_rank(x: Value, rank: int) -> Value:
@@ -91,21 +92,21 @@ def position_of(x: Value, axis: Dim, extra: int = 0) -> Dim:
     return x.axis(axis, extra) if isinstance(axis, int) else sizes.as_size(sizes.wrapped(axis, x.rank + extra))
 
 
-def unsqueeze(x: Value, *axes: Any) -> Value:
-    added: list[Any] = [position_of(x, axis, extra=len(axes)) for axis in axes]
+def unsqueeze(x: Value, *axes: Dim) -> Value:
+    added = [position_of(x, axis, extra=len(axes)) for axis in axes]
     if x.size != 1 and not static(*added):
-        return call("with_axes({}, &{})", x, added, shape=[None] * (x.rank + len(axes)), annotated=True)
+        return call("with_axes", x, added, shape=[None] * (x.rank + len(axes)))
     shape = list(x.shape)
-    for axis in sorted(added) if static(*added) else [0] * len(added):
+    for axis in sorted(added) if is_static(added) else [0] * len(added):
         shape.insert(axis, 1)
     return reshape(x, shape)
 
 
-def squeeze(x: Value, *axes: Any) -> Value:
+def squeeze(x: Value, *axes: Dim) -> Value:
     dropped = list(dict.fromkeys(position_of(x, axis) for axis in axes))
     if not static(*dropped):
         rest = [None] * (x.rank - len(dropped))
-        return call("without_axes({}, &{})", x, dropped, shape=rest, annotated=True) if rest else reshape(x, ())
+        return call("without_axes", x, dropped, shape=rest) if rest else reshape(x, ())
     return reshape(x, [dim for axis, dim in enumerate(x.shape) if axis not in dropped])
 
 
@@ -124,13 +125,9 @@ def permute(x: Value, order: Sequence[int]) -> Value:
         return x
     if (result := _rearranged(("permute", *order), lambda a: a.transpose(order), x, shape=shape)) is not None:
         return _view(result, x, lambda source: permute(source, order))
-    if node := made_by(x, "permute"):
-        return permute(node.args[0], [node.args[1][axis] for axis in order])
-    if len(moved) > 2:
-        template = "{}.permute({})"
-    else:
-        template = "{}.transpose()" if min(moved) == x.rank - 2 else f"{{}}.swap_dims({moved[1]}, {moved[0]})"
-    return call(template, x, order, op="permute", shape=shape)
+    if isinstance(x, Tensor) and isinstance(x.op, Permute):
+        return permute(x.op.x, [x.op.order[axis] for axis in order])
+    return apply(Permute(device(x), tuple(order)), x, shape)
 
 
 def swap_axes(x: Value, a: int = -2, b: int = -1) -> Value:
@@ -145,10 +142,6 @@ def move_axis(x: Value, source: int, target: int) -> Value:
     return permute(x, order)
 
 
-def _index(axis: int, where: Any) -> tuple[Any, ...]:
-    return (*[slice(None)] * axis, where)
-
-
 def crop(x: Value, axis: int, start: Dim, stop: Dim, step: int = 1, *, length: Dim | None = None) -> Value:
     """Every `step`th element of `start..stop`, which lies within the axis. `length` is that of the range."""
     axis = x.axis(axis)
@@ -156,16 +149,14 @@ def crop(x: Value, axis: int, start: Dim, stop: Dim, step: int = 1, *, length: D
     if whole and step == 1:
         return x
     shape = x.shape_with(axis, sizes.ceil_div(stop - start if length is None else length, step))
-    if static(start, stop, x.shape[axis]) and not 0 <= start <= stop <= x.shape[axis]:  # type: ignore[operator]
-        raise Refusal(f"it takes {start}..{stop} of an axis of size {x.shape[axis]}, so the model is invalid")
-    if static(start, stop):
-        where = _index(axis, slice(start, stop, step))
+    size = x.shape[axis]
+    if isinstance(start, int) and isinstance(stop, int):
+        if isinstance(size, int) and not 0 <= start <= stop <= size:
+            raise Refusal(f"it takes {start}..{stop} of an axis of size {size}, so the model is invalid")
+        where = (*[slice(None)] * axis, slice(start, stop, step))
         if (moved := _rearranged(("crop", axis, start, stop, step), lambda a: a[where], x, shape=shape)) is not None:
             return moved
-    span = "{2}" * (start != 0) + ".." + "{3}" * (stop != x.shape[axis])
-    if step != 1:
-        span = f"s![{span};{step}]"
-    return call(f"{{0}}.slice_dim({{1}}, {span})", x, axis, start, stop, step, shape=shape)
+    return apply(Crop(device(x), axis, start, None if stop == size else stop, step), x, shape)
 
 
 def narrow(x: Value, axis: int, start: Dim, length: Dim) -> Value:
@@ -187,13 +178,14 @@ def split(x: Value, axis: int, lengths: Sequence[Dim]) -> list[Value]:
 
 
 def chunks(x: Value, axis: int, count: int) -> list[Value]:
+    """`count` parts of equal length."""
     return split(x, axis, [sizes.floor_div(x.shape[axis], count)] * count)
 
 
 def flip(x: Value, axis: int) -> Value:
     axis = x.axis(axis)
     moved = _rearranged(("flip", axis), lambda a: np.flip(a, axis), x, shape=x.shape)
-    return call("{}.flip([{}])", x, axis) if moved is None else moved
+    return call("flip", x, axis) if moved is None else moved
 
 
 def concat(parts: Sequence[Value], axis: int) -> Value:
@@ -212,7 +204,7 @@ def concat(parts: Sequence[Value], axis: int) -> Value:
     moved = _rearranged(("concat", axis), lambda *arrays: np.concatenate(arrays, axis), *parts, shape=shape)
     if moved is not None:
         return moved
-    return call("Tensor::cat(vec!{}, {})", list(parts), axis, op="cat", shape=shape, dtype=parts[0].dtype)
+    return apply(Concat(tuple(map(device, parts)), axis), parts[0], shape)
 
 
 def stack(parts: Sequence[Value], axis: int) -> Value:
@@ -226,13 +218,16 @@ def expand(x: Value, shape: Sequence[Dim]) -> Value:
         raise Refusal("a size is negative, so the model is invalid")
     if (1,) * (len(shape) - x.rank) + x.shape == shape:
         return reshape(x, shape)
-    if (moved := _rearranged(("expand", shape), lambda a: np.broadcast_to(a, shape), x, shape=shape)) is not None:  # type: ignore[arg-type]
-        return moved
+    if is_static(shape):
+        target = tuple(shape)
+        if (
+            moved := _rearranged(("expand", target), lambda a: np.broadcast_to(a, target), x, shape=target)
+        ) is not None:
+            return moved
     if x.size == 1 and not isinstance(x, Tensor):
-        return device_full(shape, x)
-    # Burn refuses a size of 0 in an array, but not in a `Shape`.
-    template = "{}.expand({})" if sizes.nonnegative(*(dim - 1 for dim in shape)) else "expanded({}, {})"
-    return call(template, with_rank(device(x), len(shape)), list(shape), op="expand", shape=shape)
+        return device_full(tuple(shape), x)
+    function = "expand" if sizes.positive(*shape) else "expanded"  # Burn refuses a size of 0
+    return call(function, with_rank(device(x), len(shape)), shape, shape=shape)
 
 
 def repeat(x: Value, axis: int, count: Dim, each: bool = False) -> Value:
@@ -249,8 +244,8 @@ def repeat(x: Value, axis: int, count: Dim, each: bool = False) -> Value:
 def with_axis_first(x: Value, axis: Dim, function: Callable[[Value], Value]) -> Value:
     """`function` of `x` with axis 0 and `axis` swapped, and swapped back; for an axis that only the run can tell."""
     axis = position_of(x, axis)
-    result = function(call("{}.swap_dims(0, {})", x, axis, shape=[None] * x.rank))
-    return call("{}.swap_dims(0, {})", result, axis, shape=[None] * x.rank)
+    result = function(call("swap_with_first", x, axis, shape=[None] * x.rank))
+    return call("swap_with_first", result, axis, shape=[None] * x.rank)
 
 
 def take(x: Value, axis: int, indices: Value) -> Value:
@@ -261,19 +256,15 @@ def take(x: Value, axis: int, indices: Value) -> Value:
         positions = indices.array.astype(np.int64)
         if positions.size and not -size <= positions.min() <= positions.max() < size:
             raise Refusal(f"an index is out of range for an axis of size {size}, so the model is invalid")
-        if (
-            moved := _rearranged(("take", axis, indices), lambda a: a.take(positions, axis), x, shape=shape)
-        ) is not None:
+        moved = _rearranged(("take", axis, indices), lambda a: a.take(positions, axis), x, shape=shape)
+        if moved is not None:
             return moved
     if indices.size == 1 and not isinstance(indices, Tensor):
         return reshape(narrow(x, axis, sizes.wrapped(ints(indices)[0], size), 1), shape)
     if isinstance(indices, Constant) and indices.rank == 1 and (indices.array >= 0).all():
-        return call("{}.select({}, {})", x, axis, indices, shape=shape)
-    if (x.rank, axis, indices.rank) == (2, 0, 2) and x.dtype.is_float:
-        return call("embed({}, {})", x, indices, op="gather", shape=shape)
+        return call("select", x, axis, indices, shape=shape)
     lookup = indices if indices.rank else reshape(device(indices), [1])
-    gathered = x.shape_with(axis, *lookup.shape)
-    return reshape(call("gather({}, {}, {})", x, axis, lookup, shape=gathered, annotated=True), shape)
+    return reshape(apply(Gather(device(x), axis, device(lookup)), x, x.shape_with(axis, *lookup.shape)), shape)
 
 
 def windows(x: Value, axis: int, length: Dim, step: Dim) -> Value:
@@ -281,4 +272,4 @@ def windows(x: Value, axis: int, length: Dim, step: Dim) -> Value:
     axis = x.axis(axis)
     count = sizes.floor_div(x.shape[axis] - length + step, step)
     shape = (*x.shape_with(axis, count), length)
-    return call("{}.unfold::<{rank}, _>({}, {}, {})", x, axis, length, step, shape=shape)
+    return call("unfold", x, axis, length, step, shape=shape)

@@ -1,11 +1,11 @@
 """Element-wise operations on native scalars, so that shape arithmetic never touches the device."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import BOOL, F32, F64, I32, I64, DType
-from pyburnonnx.ir.scalars import Dim, Native, Scalar, Size, bounds, compute
+from pyburnonnx.ir.scalars import Calculate, Dim, Element, Native, Scalar, Size, bounds, compute
 
 # Longer polynomials get a name, so that a chain of products cannot grow without bound.
 MOST_TERMS = 6
@@ -16,7 +16,7 @@ def _compact(dim: Dim) -> Dim:
     return sizes.named(dim) if large else dim
 
 
-INTEGER: dict[str, Callable[..., Any]] = {
+INTEGER: dict[str, Callable[..., Element]] = {
     "add": lambda a, b: _compact(a + b),
     "sub": lambda a, b: _compact(a - b),
     "mul": lambda a, b: _compact(a * b),
@@ -32,88 +32,65 @@ INTEGER: dict[str, Callable[..., Any]] = {
     "greater": lambda a, b: sizes.less(b, a),
     "greater_equal": lambda a, b: sizes.less(b, a + 1),
 }
-FLOAT = {
-    "add": "{} + {}",
-    "sub": "{} - {}",
-    "mul": "{} * {}",
-    "div": "{} / {}",
-    "neg": "-{}",
-    "abs": "{}.abs()",
-    "floor": "floor({}.into()) as _",
-    "ceil": "ceil({}.into()) as _",
-    "equal": "{} == {}",
-    "lower": "{} < {}",
-    "lower_equal": "{} <= {}",
-    "greater": "{} > {}",
-    "greater_equal": "{} >= {}",
-}
-LOGIC = {"and": "{} && {}", "or": "{} || {}", "xor": "{} != {}", "not": "!{}"}
+FLOAT = {"add", "sub", "mul", "div", "neg", "abs", "floor", "ceil"}
+FLOAT |= {"equal", "lower", "lower_equal", "greater", "greater_equal"}
+LOGIC = {"and", "or", "xor", "not"}
+CONVERTIBLE = (BOOL, I32, I64, F32, F64)
 
 
-def operation(op: str, dtype: DType, result: DType) -> Callable[..., Any] | None:
-    """The function of elements that performs `op`, if the host has one for this type."""
+def operation(function: str, dtype: DType, result: DType) -> Callable[..., Element] | None:
+    """What performs `function` on elements of this type, if the host can."""
     if dtype in (I64, I32):
-        return INTEGER.get(op)
-    template = {F32: FLOAT, F64: FLOAT, BOOL: LOGIC}.get(dtype, {}).get(op)
-    if template is None:
-        return None
-    spelling = template.replace(".into()) as _", ".into()) as f32" if dtype is F32 else ")")
-    return lambda *operands: (
-        _logic(op, *operands) if dtype is BOOL else _compute(op, spelling, dtype, result, *operands)
-    )
+        return INTEGER.get(function)
+    if dtype in (F32, F64) and function in FLOAT:
+        return partial(_calculated, function, dtype, result)
+    return partial(_logic, function) if dtype is BOOL and function in LOGIC else None
 
 
-def _compute(op: str, template: str, dtype: DType, result: DType, *operands: Any) -> Scalar:
-    return compute(op, template, *(Native(operand, dtype) for operand in operands), rust=result.rust)
+def _calculated(function: str, dtype: DType, result: DType, *operands: Element) -> Scalar:
+    return compute(Calculate(function, tuple(Native(operand, dtype) for operand in operands)), Scalar(result))
 
 
-def _logic(op: str, a: Any, b: Any = None) -> Any:
-    if op == "not":
-        return not a if isinstance(a, bool) else compute(op, LOGIC[op], a, rust="bool")
+def _logic(function: str, a: Element, b: Element = False) -> Element:
+    if function == "not":
+        return not a if isinstance(a, bool) else compute(Calculate("not", (a,)), Scalar(BOOL))
     if a is b:
-        return False if op == "xor" else a
+        return False if function == "xor" else a
     if isinstance(a, bool) or isinstance(b, bool):
         certain, other = (a, b) if isinstance(a, bool) else (b, a)
-        if op == "xor":
+        if function == "xor":
             return _logic("not", other) if certain else other
-        return other if certain == (op == "and") else certain
-    return compute(op, LOGIC[op], a, b, rust="bool")
+        is_neutral = certain == (function == "and")
+        return other if is_neutral else certain
+    return compute(Calculate(function, (a, b)), Scalar(BOOL))
 
 
-def choose(dtype: DType, condition: Any, a: Any, b: Any) -> Any:
-    if dtype.is_int and dtype is not DType.U64:
+def choose(dtype: DType, condition: sizes.Condition, a: Element, b: Element) -> Element:
+    """`a` if `condition` holds, or else `b`."""
+    if dtype.is_int and dtype is not DType.U64 and isinstance(a, Dim) and isinstance(b, Dim):
         return sizes.select(condition, a, b)
     if isinstance(condition, bool) or a == b:
         return a if condition else b
     if dtype is BOOL:
         return _logic("or", _logic("and", condition, a), _logic("and", _logic("not", condition), b))
-    return compute(
-        "chosen", "if {} {{ {} }} else {{ {} }}", condition, Native(a, dtype), Native(b, dtype), rust=dtype.rust
-    )
+    return compute(Calculate("chosen", (condition, Native(a, dtype), Native(b, dtype))), Scalar(dtype))
 
 
-CONVERTIBLE = (BOOL, I32, I64, F32, F64)
-
-
-def convert(element: Any, source: DType, target: DType) -> Any:
+def convert(element: Element, source: DType, target: DType) -> Element:
     """A cast between two `CONVERTIBLE` types."""
     if not isinstance(element, Size | Scalar):
-        return target.numpy.type(source.numpy.type(element)).item()
-    if source is BOOL:
+        converted: Element = target.numpy.type(source.numpy.type(element)).item()
+        return converted
+    if source is BOOL and isinstance(element, Scalar):
         return choose(target, element, *((1, 0) if target.is_int else (1.0, 0.0)))
+    if target is BOOL and isinstance(element, Size):
+        return _logic("not", sizes.equal(element, 0))
     if target is BOOL:
-        zero = (
-            sizes.equal(element, 0)
-            if isinstance(element, Size)
-            else _compute("equal", "{} == {}", source, BOOL, element, 0.0)
-        )
-        return _logic("not", zero)
+        return _logic("not", _calculated("equal", source, BOOL, element, 0.0))
     if isinstance(element, Size) and target.is_int:
         # Exporters narrow shapes to i32, which is safe for every tensor that they can hold.
-        of_sizes = all(scalar.rust == "usize" for scalar in element.parts())
+        of_sizes = all(scalar.is_size for scalar in element.parts())
         if target is I64 or of_sizes or max(map(abs, bounds(element))) < 2**31:
             return element
-    scalar = compute(
-        "cast", f"{{}} as {target.rust}", Native(element, I64 if source.is_int else source), rust=target.rust
-    )
+    scalar = _calculated("cast", I64 if source.is_int else source, target, element)
     return Size.of(scalar) if target.is_int else scalar

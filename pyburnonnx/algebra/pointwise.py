@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pyburnonnx.algebra import native
 from pyburnonnx.algebra.homes import (
+    apply,
     call,
     constant,
     device,
@@ -19,15 +20,17 @@ from pyburnonnx.algebra.homes import (
     on_host,
     scalar_argument,
 )
-from pyburnonnx.algebra.movement import expand, made_by, with_rank
+from pyburnonnx.algebra.movement import expand, with_rank
 from pyburnonnx.errors import Refusal
+from pyburnonnx.ir import ops
 from pyburnonnx.ir.dtypes import BOOL, F32, I64, Array, DType
-from pyburnonnx.ir.scalars import Size
+from pyburnonnx.ir.scalars import Element, Size
 from pyburnonnx.ir.sizes import broadcast_shapes
-from pyburnonnx.ir.values import Operand, Value
+from pyburnonnx.ir.values import Operand, Tensor, Value
 
 
 def as_value(x: Operand, dtype: DType) -> Value:
+    """A number or a size as a value of this type. A value stays as it is."""
     if isinstance(x, Value):
         return x
     return cast(on_host(x), dtype) if isinstance(x, Size) else constant(x, dtype)
@@ -41,7 +44,7 @@ def _alike(a: Operand, b: Operand) -> tuple[Value, Value]:
     return a, b
 
 
-def _off_device(op: str, evaluate: Callable[..., Any] | None, dtype: DType, *operands: Value) -> Value | None:
+def _off_device(op: str, evaluate: Callable[..., ArrayLike] | None, dtype: DType, *operands: Value) -> Value | None:
     shape = broadcast_shapes(*(x.shape for x in operands))
     if evaluate and (folded := fold(op, evaluate, *operands, shape=shape, dtype=dtype)) is not None:
         return folded
@@ -51,101 +54,89 @@ def _off_device(op: str, evaluate: Callable[..., Any] | None, dtype: DType, *ope
     return None
 
 
-def _each(function: Callable[..., Any], dtype: DType, *operands: Value) -> Value:
+def _each(function: Callable[..., Element], dtype: DType, *operands: Value) -> Value:
     with np.errstate(all="ignore"):
         return on_host(np.frompyfunc(function, len(operands), 1)(*map(elements, operands)), dtype)
 
 
-def _aligned(x: Value, rank: int) -> Value:
+def _aligned(x: Value, rank: int) -> Tensor:
     """On the device first, so that the file keeps a weight in its own shape."""
-    return with_rank(device(x), rank)
+    return device(with_rank(device(x), rank))
 
 
 @dataclass(frozen=True)
 class Unary:
-    op: str
-    evaluate: Callable[[Array], Any] | None
-    template: str = ""  # by default a method named `op`
-    dtype: DType | None = None
+    function: str
+    evaluate: Callable[[Array], ArrayLike] | None = None  # folds a constant
+    dtype: DType | None = None  # of the result, if it is not the operand's
 
     def __call__(self, x: Value) -> Value:
-        result = _off_device(self.op, self.evaluate, self.dtype or x.dtype, x)
-        return call(self.template or f"{{}}.{self.op}()", x, op=self.op, dtype=self.dtype) if result is None else result
+        result = _off_device(self.function, self.evaluate, self.dtype or x.dtype, x)
+        return apply(ops.Unary(self.function, device(x)), x, dtype=self.dtype) if result is None else result
 
 
 @dataclass(frozen=True)
 class Binary:
-    op: str
-    evaluate: Callable[[Array, Array], Any]
-    template: str
-    with_scalar: str = ""  # the template for a native right operand
-    mirror: str = ""  # the operation that gives the same with its operands swapped
+    function: str
+    evaluate: Callable[[Array, Array], ArrayLike]
+    mirror: str = ""  # the function that gives the same with its operands swapped
     neutral: float | None = None  # the right operand that changes nothing
-    dtype: DType | None = None
+    dtype: DType | None = None  # of the result, if it is not the operands'
+    takes_scalar: bool = True  # whether its right operand may be native
 
     def __post_init__(self) -> None:
-        Value.operators.setdefault(self.op, self)
+        Value.operators.setdefault(self.function, self)
 
     def __call__(self, left: Operand, right: Operand) -> Value:
         a, b = _alike(left, right)
-        if (result := _off_device(self.op, self.evaluate, self.dtype or a.dtype, a, b)) is not None:
+        if (result := _off_device(self.function, self.evaluate, self.dtype or a.dtype, a, b)) is not None:
             return result
         shape = broadcast_shapes(a.shape, b.shape)
         rank, scalar = len(shape), scalar_argument(b)
         if scalar is None and scalar_argument(a) is not None:
             if self.mirror:
                 return Value.operators[self.mirror](b, a)
-            if self.op == "sub" and a.dtype.is_float:
+            if self.function == "sub" and a.dtype.is_float:
                 return -b + a
-            if self.op == "div" and a.dtype.is_float and scalar_argument(a) == 1:
+            if self.function == "div" and a.dtype.is_float and scalar_argument(a) == 1:
                 return reciprocal(with_rank(b, rank))
         if scalar is not None and scalar == self.neutral:
             return with_rank(a, rank)
-        if scalar is not None and self.with_scalar and a.dtype is not BOOL and scalar == scalar:
-            return call(self.with_scalar, _aligned(a, rank), scalar, op=self.op, dtype=self.dtype)
-        return call(self.template, _aligned(a, rank), _aligned(b, rank), op=self.op, shape=shape, dtype=self.dtype)
+        x, is_nan = _aligned(a, rank), scalar != scalar
+        if scalar is not None and self.takes_scalar and a.dtype is not BOOL and not is_nan:
+            return apply(ops.Binary(self.function, x, scalar), x, dtype=self.dtype)
+        return apply(ops.Binary(self.function, x, _aligned(b, rank)), x, shape, self.dtype)
 
 
-def _divide(a: Array, b: Array) -> Any:
-    return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
+def _divide(a: Array, b: Array) -> ArrayLike:
+    quotient: Array = (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
+    return quotient
 
 
-def _comparison(op: str, evaluate: Callable[[Array, Array], Any], mirror: str) -> Binary:
-    return Binary(op, evaluate, f"{{}}.{op}({{}})", f"{{}}.{op}_elem({{}})", mirror, dtype=BOOL)
+add = Binary("add", np.add, mirror="add", neutral=0)
+sub = Binary("sub", np.subtract, neutral=0)
+mul = Binary("mul", np.multiply, mirror="mul", neutral=1)
+div = Binary("div", _divide, neutral=1)
+remainder = Binary("remainder", np.mod, takes_scalar=False)
+powf = Binary("powf", np.power, neutral=1)
+equal = Binary("equal", np.equal, mirror="equal", dtype=BOOL)
+lower = Binary("lower", np.less, mirror="greater", dtype=BOOL)
+lower_equal = Binary("lower_equal", np.less_equal, mirror="greater_equal", dtype=BOOL)
+greater = Binary("greater", np.greater, mirror="lower", dtype=BOOL)
+greater_equal = Binary("greater_equal", np.greater_equal, mirror="lower_equal", dtype=BOOL)
+logical_and = Binary("and", np.logical_and, mirror="and", neutral=True)
+logical_or = Binary("or", np.logical_or, mirror="or", neutral=False)
+logical_xor = Binary("xor", np.logical_xor, mirror="xor", neutral=False)
+bitwise_and = Binary("bitwise_and", np.bitwise_and, mirror="bitwise_and")
+bitwise_or = Binary("bitwise_or", np.bitwise_or, mirror="bitwise_or")
+bitwise_xor = Binary("bitwise_xor", np.bitwise_xor, mirror="bitwise_xor")
+shift_left = Binary("bitwise_left_shift", np.left_shift)
+shift_right = Binary("bitwise_right_shift", np.right_shift)
+_max = Binary("max", np.maximum, mirror="max")
+_min = Binary("min", np.minimum, mirror="min")
 
-
-def _bitwise(name: str, evaluate: Callable[[Array, Array], Any]) -> Binary:
-    op = f"bitwise_{name}"
-    return Binary(op, evaluate, f"{{}}.{op}({{}})", f"{{}}.{op}_scalar({{}})", "" if "shift" in name else op)
-
-
-add = Binary("add", np.add, "{} + {}", "{} + {}", "add", neutral=0)
-sub = Binary("sub", np.subtract, "{} - {}", "{} - {}", neutral=0)
-mul = Binary("mul", np.multiply, "{} * {}", "{} * {}", "mul", neutral=1)
-div = Binary("div", _divide, "{} / {}", "{} / {}", neutral=1)
-remainder = Binary("remainder", np.mod, "{}.remainder({})")
-powf = Binary("powf", np.power, "{}.powf({})", "{}.powf_scalar({})", neutral=1)
-equal = _comparison("equal", np.equal, "equal")
-lower = _comparison("lower", np.less, "greater")
-lower_equal = _comparison("lower_equal", np.less_equal, "greater_equal")
-greater = _comparison("greater", np.greater, "lower")
-greater_equal = _comparison("greater_equal", np.greater_equal, "lower_equal")
-logical_and = Binary("and", np.logical_and, "{}.bool_and({})", mirror="and", neutral=True)
-logical_or = Binary("or", np.logical_or, "{}.bool_or({})", mirror="or", neutral=False)
-logical_xor = Binary("xor", np.logical_xor, "{}.bool_xor({})", mirror="xor", neutral=False)
-bitwise_and = _bitwise("and", np.bitwise_and)
-bitwise_or = _bitwise("or", np.bitwise_or)
-bitwise_xor = _bitwise("xor", np.bitwise_xor)
-shift_left = _bitwise("left_shift", np.left_shift)
-shift_right = _bitwise("right_shift", np.right_shift)
-# Burn's `max_pair` and `min_pair` lose a NaN on the right.
-_float_max = Binary("max", np.maximum, "maximum({}, {})", "{}.clamp_min({})", "max")
-_float_min = Binary("min", np.minimum, "minimum({}, {})", "{}.clamp_max({})", "min")
-_int_max = Binary("max", np.maximum, "{}.max_pair({})", "{}.clamp_min({})", "max")
-_int_min = Binary("min", np.minimum, "{}.min_pair({})", "{}.clamp_max({})", "min")
-
-negate = Unary("neg", np.negative, "-{}")
-_not = Unary("not", np.logical_not, "{}.bool_not()")
+negate = Unary("neg", np.negative)
+_not = Unary("not", np.logical_not)
 absolute = Unary("abs", np.abs)
 sign = Unary("sign", np.sign)
 floor = Unary("floor", np.floor)
@@ -153,47 +144,56 @@ ceil = Unary("ceil", np.ceil)
 round_even = Unary("round", np.rint)
 reciprocal = Unary("recip", np.reciprocal)
 sqrt = Unary("sqrt", np.sqrt)
+_square = Unary("square", np.square)
 exp = Unary("exp", np.exp)
 log = Unary("log", np.log)
 log1p = Unary("log1p", np.log1p)
 sin = Unary("sin", np.sin)
 cos = Unary("cos", np.cos)
 tanh = Unary("tanh", np.tanh)
-erf = Unary("erf", None)
-sigmoid = Unary("sigmoid", lambda a: 1 / (1 + np.exp(-a)), "sigmoid({})")
+erf = Unary("erf")
+sigmoid = Unary("sigmoid", lambda a: 1 / (1 + np.exp(-a)))
+relu = Unary("relu")
+silu = Unary("silu")
+hard_swish = Unary("hard_swish")
 is_nan = Unary("is_nan", np.isnan, dtype=BOOL)
 is_inf = Unary("is_inf", np.isinf, dtype=BOOL)
 
 
 def logical_not(x: Value) -> Value:
-    return node.args[0] if (node := made_by(x, "not")) else _not(x)
+    match x:
+        case Tensor(op=ops.Unary("not", negated)):
+            return negated
+    return _not(x)
 
 
 Value.operators.update({"neg": negate, "not": logical_not})
 
 
-def _extreme(of_floats: Binary, of_ints: Binary, left: Operand, right: Operand) -> Value:
+def _extreme(function: Binary, left: Operand, right: Operand) -> Value:
     a, b = _alike(left, right)
-    a, b = (b, a) if scalar_argument(b) is None and scalar_argument(a) is not None else (a, b)
-    return (of_floats if a.dtype.is_float else of_ints)(a, b)
+    return function(b, a) if scalar_argument(b) is None and scalar_argument(a) is not None else function(a, b)
 
 
-maximum = partial(_extreme, _float_max, _int_max)
-minimum = partial(_extreme, _float_min, _int_min)
+maximum = partial(_extreme, _max)
+minimum = partial(_extreme, _min)
 Value.operators.update({"max": maximum, "min": minimum})
 
 
 def square(x: Value) -> Value:
-    return Unary("square", np.square)(x) if x.dtype.is_float else x * x
+    return _square(x) if x.dtype.is_float else x * x
 
 
 def clip(x: Value, low: Operand | None, high: Operand | None) -> Value:
     """`high` wins if the limits cross."""
     if low is not None and high is not None:
-        ends = [known(as_value(limit, x.dtype)) for limit in (low, high)]
-        plain = all(end is not None and end.ndim == 0 for end in ends) and ends[0] <= ends[1]  # type: ignore[operator]
-        if plain and known(x) is None and not fits_on_host(x, shape=x.shape):
-            return call("{}.clamp({}, {})", x, *(scalar_argument(as_value(limit, x.dtype)) for limit in (low, high)))
+        limits = as_value(low, x.dtype), as_value(high, x.dtype)
+        least, most = map(known, limits)
+        ordered = least is not None and most is not None and least.ndim == most.ndim == 0 and least <= most
+        if ordered and known(x) is None and not fits_on_host(x, shape=x.shape):
+            first, last = map(scalar_argument, limits)
+            assert first is not None and last is not None
+            return apply(ops.Clamp(device(x), first, last), x)
     x = x if low is None else maximum(x, low)
     return x if high is None else minimum(x, high)
 
@@ -211,8 +211,8 @@ def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
         condition, a, b = ~condition, b, a
     base, hidden = expand(b, shape), _aligned(condition, len(shape))
     if (fill := scalar_argument(a)) is not None:
-        return call("{}.mask_fill({}, {})", base, hidden, fill)
-    return call("{}.mask_where({}, {})", base, hidden, _aligned(a, len(shape)))
+        return apply(ops.MaskFill(device(base), hidden, fill), base)
+    return call("mask_where", base, hidden, _aligned(a, len(shape)))
 
 
 def cast(x: Value, dtype: DType) -> Value:
@@ -224,15 +224,9 @@ def cast(x: Value, dtype: DType) -> Value:
         return folded
     if x.dtype in native.CONVERTIBLE and dtype in native.CONVERTIBLE and fits_on_host(x, shape=x.shape):
         return _each(lambda element: native.convert(element, source, target), dtype, x)
-    if (node := made_by(x, "cast")) and _holds(x.dtype, node.args[0].dtype):
-        return cast(node.args[0], dtype)
-    if source is target:
-        template = "{}"
-    elif target is BOOL:
-        template = "{}.bool()"
-    else:
-        template = f"{{}}.cast({target.kind * (source.kind != target.kind)}DType::{target.name})"
-    return call(template, x, op="cast", dtype=dtype)
+    if isinstance(x, Tensor) and isinstance(x.op, ops.Cast) and _holds(x.dtype, x.op.x.dtype):
+        return cast(x.op.x, dtype)
+    return apply(ops.Cast(device(x)), x, dtype=dtype)
 
 
 def _holds(wide: DType, narrow: DType) -> bool:

@@ -3,18 +3,17 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from pyburnonnx.algebra.creation import pad
-from pyburnonnx.algebra.homes import call, static
+from pyburnonnx.algebra.homes import apply, device, device_or_none, static
 from pyburnonnx.algebra.movement import along, crop, move_axis, pick, reshape, windows
-from pyburnonnx.algebra.network import is_weight
+from pyburnonnx.algebra.network import is_weight, parameter, parameter_or_none
 from pyburnonnx.algebra.pointwise import add
 from pyburnonnx.errors import Refusal, quoted
 from pyburnonnx.ir import sizes
-from pyburnonnx.ir.graph import Layer
+from pyburnonnx.ir.layers import Conv, ConvTranspose
 from pyburnonnx.ir.scalars import Dim, Shape
-from pyburnonnx.ir.values import Value
+from pyburnonnx.ir.values import Tensor, Value
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,7 @@ class Window:
 
     @property
     def extents(self) -> list[Dim]:
+        """From the first element of a window to its last, on each axis."""
         return [(length - 1) * dilation + 1 for length, dilation in zip(self.kernel, self.dilations)]
 
     @property
@@ -92,18 +92,6 @@ class Window:
         return functools.reduce(self.slide, range(self.rank), x)
 
 
-def config_of(
-    name: str, channels: list[Dim], window: Window, bias: Value | None, options: dict[str, Any]
-) -> tuple[str, list[Any]]:
-    """The config of a convolution layer, with the options that differ from Burn's defaults."""
-    options = {"stride": window.strides, "dilation": window.dilations, **options, "bias": bias is not None}
-    defaults = {"stride": {1}, "dilation": {1}, "padding": {0}, "padding_out": {0}, "groups": {1}, "bias": {True}}
-    changed = {k: v for k, v in options.items() if set(v if isinstance(v, tuple) else [v]) != defaults[k]}
-    head = [*channels, window.kernel] if name == "Conv1d" else [channels, window.kernel]
-    config = f"{name}Config::new({', '.join(['{}'] * len(head))})" + "".join(f".with_{k}({{}})" for k in changed)
-    return config, [v[0] if isinstance(v, tuple) and len(v) == 1 else v for v in [*head, *changed.values()]]
-
-
 def convolve(x: Value, weight: Value, bias: Value | None, window: Window, groups: int) -> Value:
     sizes.agree(x.shape[1], weight.shape[1] * groups)
     if bias is not None:
@@ -118,16 +106,27 @@ def convolve(x: Value, weight: Value, bias: Value | None, window: Window, groups
     if window.rank > 3:
         result = _by_slices(x, weight, window, groups)
         return result if bias is None else result + along(bias, 1, x.rank)
-    name, layer = f"Conv{window.rank}d", None
-    if is_weight(weight):
-        ends = [pair[0] for pair in window.pads] + [pair[1] for pair in window.pads] * (window.rank < 3)
-        padding = f"PaddingConfig{window.rank}d::Explicit({', '.join(map(str, ends))})" if any(ends) else 0
-        channels = [weight.shape[1] * groups, weight.shape[0]]
-        config, settings = config_of(name, channels, window, bias, {"padding": padding, "groups": groups})
-        layer = Layer(name.lower(), name, config, tuple(settings), {"weight": 1, "bias": 2})
-    template = f"{name.lower()}({{}}, {{}}, {{:some}}, ConvOptions::new_with_padding({{}}, {{}}, {{}}, {{}}))"
-    geometry = list(window.strides), list(window.pads), list(window.dilations), groups
-    return call(template, x, weight, bias, *geometry, op="conv", shape=shape, layer=layer)
+    return apply(
+        Conv(device(x), *_weights(weight, bias), window.strides, window.pads, window.dilations, groups), x, shape
+    )
+
+
+def convolve_transposed(
+    x: Value, weight: Value, bias: Value | None, window: Window, extra: tuple[int, ...], groups: int
+) -> Value:
+    """With the same padding cut from both ends of each axis, and `extra` added at the far end."""
+    padding = tuple(before for before, _ in window.pads)
+    axes = zip(x.shape[2:], window.strides, window.extents, padding, extra)
+    sides = [sizes.as_size((size - 1) * stride + extent - 2 * cut + more) for size, stride, extent, cut, more in axes]
+    if shortest := min((side for side in sides if isinstance(side, int) and side < 0), default=0):
+        raise Refusal(f"its output shape has the value {shortest} where at least 0 is needed, so the model is invalid")
+    op = ConvTranspose(device(x), *_weights(weight, bias), window.strides, padding, extra, window.dilations, groups)
+    return apply(op, x, (x.shape[0], weight.shape[1] * groups, *sides))
+
+
+def _weights(weight: Value, bias: Value | None) -> tuple[Tensor, Tensor | None]:
+    """A bias is a parameter only beside a kernel that is one."""
+    return parameter(weight), parameter_or_none(bias) if is_weight(weight) else device_or_none(bias)
 
 
 def _by_slices(x: Value, weight: Value, window: Window, groups: int) -> Value:
@@ -135,6 +134,8 @@ def _by_slices(x: Value, weight: Value, window: Window, groups: int) -> Value:
     rest = Window(window.kernel[1:], window.strides[1:], window.dilations[1:], window.pads[1:])
     runs = move_axis(window.slide(x, 0), 2, 1)
     merged = reshape(runs, (runs.shape[0] * runs.shape[1], *runs.shape[2:]))
-    terms = [convolve(pick(merged, -1, k), pick(weight, 2, k), None, rest, groups) for k in range(window.kernel[0])]  # type: ignore[arg-type]
+    if not isinstance(taps := window.kernel[0], int):
+        raise Refusal("the size of its kernel must be known at conversion; fix it with --dim")
+    terms = [convolve(pick(merged, -1, k), pick(weight, 2, k), None, rest, groups) for k in range(taps)]
     result = functools.reduce(add, terms)
     return move_axis(reshape(result, (*runs.shape[:2], *result.shape[1:])), 1, 2)

@@ -5,14 +5,14 @@ from collections import ChainMap, Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
-from pyburnonnx.emit.names import identifier
-from pyburnonnx.ir.graph import Block, Variable
+from pyburnonnx.ir.graph import Variable
 from pyburnonnx.ir.scalars import Scalar
+from pyburnonnx.names import identifier
 
 
 class Scope:
-    def __init__(self, body: Block, reserved: Collection[str]) -> None:
-        self.remaining = Counter(body.uses())
+    def __init__(self, uses: Iterable[Variable], reserved: Collection[str]) -> None:
+        self.remaining = Counter(uses)
         self.names: dict[Variable, str] = {}
         self._reserved = reserved
         self._holders: ChainMap[str, Variable] = ChainMap()
@@ -36,6 +36,7 @@ class Scope:
         return name
 
     def adopt(self, x: Variable, name: str) -> None:
+        """Give `x` exactly this name."""
         self.names[x], self._holders[name] = name, x
 
     def _numbered(self, stem: str) -> Iterator[str]:
@@ -51,6 +52,7 @@ class Scope:
 
     @contextmanager
     def pinning(self, variables: Iterable[Variable]) -> Iterator[None]:
+        """Inside, no other value takes the names of these, even if they are dead."""
         pinned = set(variables) - self._pinned
         self._pinned |= pinned
         yield

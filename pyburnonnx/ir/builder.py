@@ -1,14 +1,15 @@
 """The graph under construction. A computation that was already made is found again, not repeated."""
 
 from collections import ChainMap
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 from pyburnonnx.ir.graph import Block, Node, Origin
 from pyburnonnx.settings import Settings
 
+T = TypeVar("T")
 _current: ContextVar["Builder"] = ContextVar("builder")
 
 
@@ -16,26 +17,40 @@ class Builder:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.block = Block()
-        self.known: ChainMap[Hashable, Any] = ChainMap()
         self.origin = Origin()
+        self._known: ChainMap[Hashable, Any] = ChainMap()  # a map for each enclosing block
 
-    def append(self, node: Node) -> Node:
+    def append(self, node: Node) -> None:
         node.origin = node.origin or self.origin
-        for output in node.outputs:
-            if output is not None:
-                output.producer = node
+        for output in node.defined:
+            output.producer = node
         self.block.nodes.append(node)
-        return node
+
+    def recall(self, key: Hashable, default: T) -> T:
+        """What this block, or one around it, has learnt under `key`."""
+        found: T = next((known[key] for known in self._known.maps if key in known), default)
+        return found
+
+    def learn(self, key: Hashable, fact: object) -> None:
+        """Keep `fact` until the current block ends."""
+        self._known[key] = fact
+
+    def cached(self, key: Hashable, make: Callable[[], T], everywhere: bool = False) -> T:
+        """`make()`, unless that is known already. It is kept until the current block ends, or else `everywhere`."""
+        found: T | None = self.recall(key, None)
+        if found is None:
+            found = self._known.maps[-1 if everywhere else 0][key] = make()
+        return found
 
     @contextmanager
     def inside(self, block: Block) -> Iterator[Block]:
         """Append to `block`. What is computed there is not visible afterwards."""
-        outer = self.block, self.known
-        self.block, self.known = block, self.known.new_child()
+        outer = self.block, self._known
+        self.block, self._known = block, self._known.new_child()
         try:
             yield block
         finally:
-            self.block, self.known = outer
+            self.block, self._known = outer
 
 
 @contextmanager
@@ -49,10 +64,3 @@ def building(settings: Settings) -> Iterator[Builder]:
 
 def builder() -> Builder:
     return _current.get()
-
-
-def fingerprint(arg: Any) -> Hashable:
-    """Equal for arguments that are written alike: 1 is not 1.0, and 0.0 is not -0.0."""
-    if isinstance(arg, list | tuple):
-        return type(arg), tuple(map(fingerprint, arg))
-    return repr(arg) if isinstance(arg, int | float) or hasattr(arg, "item") else arg

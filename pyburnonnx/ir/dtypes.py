@@ -1,7 +1,7 @@
 """Element types, and how Burn holds each of them."""
 
 from enum import Enum
-from typing import Any
+from typing import Any, Literal
 
 import ml_dtypes
 import numpy as np
@@ -48,13 +48,9 @@ class DType(Enum):
         self.is_float = "float" in self.numpy.name
         self.is_int = "int" in self.numpy.name
         self.is_unsigned = self.numpy.name.startswith("uint")
-        self.bits: int = (
-            ml_dtypes.finfo(self.numpy).bits
-            if self.is_float
-            else ml_dtypes.iinfo(self.numpy).bits
-            if self.is_int
-            else 8
-        )
+        self.bits = 8
+        if self.is_float or self.is_int:
+            self.bits = (ml_dtypes.finfo if self.is_float else ml_dtypes.iinfo)(self.numpy).bits
 
     def __str__(self) -> str:
         return self.numpy.name
@@ -85,17 +81,11 @@ class DType(Enum):
         return self in (DType.F16, DType.BF16)
 
     @property
-    def kind(self) -> str:
-        """Burn's tensor kind."""
+    def kind(self) -> Literal["Float", "Int", "Bool"]:
         return "Float" if self.is_float else "Int" if self.is_int else "Bool"
 
     @property
-    def rust(self) -> str:
-        """The type of a native scalar."""
-        return "half::" * self.is_half + self.held_as.name.lower()
-
-    @property
-    def limits(self) -> tuple[Any, Any]:
+    def limits(self) -> tuple[float, float]:
         """The least and the greatest finite value."""
         if self.is_float:
             info = ml_dtypes.finfo(self.numpy)

@@ -1,11 +1,13 @@
-"""Nodes and blocks. A node is one Rust expression, with holes for its arguments."""
+"""Variables, operations, nodes and blocks. A node says what is computed; only `targets` knows how Rust spells it."""
 
 import itertools
-import string
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
-from typing import Any, Literal
+from enum import Enum, auto
+from typing import ClassVar, Self, TypeAlias
+
+import numpy as np
 
 _serials = itertools.count()
 
@@ -19,25 +21,70 @@ class Variable:
         self.producer: Node | None = None
         self.labels: tuple[str, ...] = ()  # the values of the main graph that it holds
 
+    @property
+    def op(self) -> "Op | None":
+        """The operation that computes it, for passes to match on."""
+        return self.producer.op if self.producer else None
+
 
 class Compound:
     """An argument that is written in terms of variables."""
 
-    def parts(self) -> Iterable[Any]:
+    def parts(self) -> Iterable["Argument"]:
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
-class Layer:
-    """The `burn::nn` module that means the same as a node, if the node's weights are stored."""
+Number: TypeAlias = int | float | np.float32
+Argument: TypeAlias = Variable | Compound | Number | str | tuple["Argument", ...] | None
 
-    key: str  # fields are named key1, key2, ...
-    type: str
-    config: str  # a template for the module's config
-    settings: tuple[Any, ...]  # the arguments of `config`
-    weights: dict[str, int]  # the module's parameters, by their position among the node's arguments
-    transposed: bool = False  # whether the file holds the transpose of its matrix
-    call: str = "{layer}.forward({0})"  # the template for a node whose layer is a field
+
+class Effect(Enum):
+    """What an operation does besides giving its result. Only pure ones are merged, or computed once."""
+
+    PURE = auto()
+    RANDOM = auto()
+    OPAQUE = auto()  # the user's own function
+    MAY_PANIC = auto()
+    REPORTS = auto()  # tells `verify` or `bench` about a value
+
+    @property
+    def must_run(self) -> bool:
+        """Whether the operation stays although nothing uses it."""
+        return self in (Effect.MAY_PANIC, Effect.REPORTS)
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """An operation. Its fields are its operands and attributes, and the variables in them are all that it uses."""
+
+    _class_name: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        cls._class_name = re.sub("(?<=[a-z])(?=[A-Z])", "_", cls.__name__).lower()
+
+    @property
+    def name(self) -> str:
+        return self._class_name
+
+    @property
+    def effect(self) -> Effect:
+        return Effect.PURE
+
+    @property
+    def arguments(self) -> tuple[Argument, ...]:
+        return tuple(vars(self).values())
+
+    @property
+    def fingerprint(self) -> Hashable:
+        """Equal for operations that compute the same."""
+        return self._class_name, fingerprint(self.arguments)
+
+    def operands(self) -> list[Variable]:
+        return variables(vars(self).values())
+
+    def replacing(self, function: Callable[[Variable], Variable]) -> Self:
+        """The same operation on other variables. Those inside sizes stay."""
+        return type(self)(*(replaced(function, argument) for argument in vars(self).values()))
 
 
 @dataclass(frozen=True)
@@ -56,7 +103,7 @@ class Block:
 
     parameters: list[Variable] = field(default_factory=list)
     nodes: list["Node"] = field(default_factory=list)
-    results: list[Any] = field(default_factory=list)
+    results: list[Argument] = field(default_factory=list)
 
     def walk(self) -> Iterator["Node"]:
         """Every node, those of inner blocks too."""
@@ -65,100 +112,54 @@ class Block:
             for block in node.blocks:
                 yield from block.walk()
 
-    def uses(self) -> Iterator[Variable]:
-        for node in self.nodes:
-            yield from node.uses()
-        yield from variables(self.results)
+    def uses(self) -> list[Variable]:
+        """Each variable, as often as it is used."""
+        return [x for node in self.nodes for x in node.uses()] + variables(self.results)
 
 
 @dataclass(eq=False)
 class Node:
-    """`let outputs = template.format(*args);`
+    """An operation and the variables that it defines. An output that is not wanted is None."""
 
-    A hole may have a style: `{:some}` writes an `Option`, `{:ref}` borrows, and `{:i64}` writes sizes as `i64`.
-    The emitter fills `{device}`, and from the first output `{Tensor}`, `{rank}`, `{dtype}` and `{options}`.
-    """
-
-    op: str
-    template: str
-    args: tuple[Any, ...]
+    op: Op
     outputs: list[Variable | None]
-    unpack: Literal["tuple", "array"] = "tuple"
-    annotated: bool = False  # Rust cannot infer the output's type
     blocks: tuple[Block, ...] = ()
-    layer: Layer | None = None
     origin: Origin | None = None
 
     @property
-    def output(self) -> Any:
-        return self.outputs[0]
+    def defined(self) -> list[Variable]:
+        return [x for x in self.outputs if x is not None]
 
-    @property
-    def submodule(self) -> "Submodule | None":
-        """The one that it calls."""
-        return self.args[0] if self.args and isinstance(self.args[0], Submodule) else None
-
-    def operands(self) -> Iterator[Variable]:
-        """Each variable in the expression, as often as it is written."""
-        if not self.template:
-            return variables(self.args)
-        return variables([self.args[hole] for _, hole, _ in holes(self.template) if isinstance(hole, int)])
-
-    def uses(self) -> Iterator[Variable]:
-        yield from self.operands()
+    def uses(self) -> list[Variable]:
+        """Its operands, and what its blocks use."""
+        used = self.op.operands()
         for block in self.blocks:
-            yield from block.uses()
+            used += block.uses()
+        return used
 
 
-class Submodule(Variable):
-    """A struct with a `forward` of its own, and the field that holds one or several of it."""
-
-    def __init__(self, type: str, body: Block, instances: list[dict[Any, Any]], hint: str) -> None:
-        super().__init__(hint)
-        self.type = type
-        self.body = body
-        self.instances = instances  # for each, the weights that it has in place of the body's
-        self.scope: tuple[str, ...] = ()  # the path of the exporter's list of modules
-
-
-def every_node(block: Block, seen: set[Submodule] | None = None) -> Iterator[Node]:
-    """The nodes of a module and of its submodules."""
-    seen = set() if seen is None else seen
-    for node in block.walk():
-        yield node
-        if node.submodule and node.submodule not in seen:
-            seen.add(node.submodule)
-            yield from every_node(node.submodule.body, seen)
+def variables(arguments: Iterable[Argument]) -> list[Variable]:
+    """The variables in some arguments, in order."""
+    found = []
+    for argument in arguments:
+        if isinstance(argument, Variable):
+            found.append(argument)
+        elif isinstance(argument, tuple):
+            found += variables(argument)
+        elif isinstance(argument, Compound):
+            found += variables(argument.parts())
+    return found
 
 
-def every_block(root: Block) -> list[Block]:
-    """A module's body, its submodules' bodies, and all blocks inside them."""
-    nodes = list(every_node(root))
-    bodies = dict.fromkeys(node.submodule.body for node in nodes if node.submodule)
-    return [root, *bodies, *(block for node in nodes for block in node.blocks)]
+def replaced(function: Callable[[Variable], Variable], argument: Argument) -> Argument:
+    """`argument` with `function` applied to each variable, also inside tuples."""
+    if isinstance(argument, tuple):
+        return tuple(replaced(function, part) for part in argument)
+    return function(argument) if isinstance(argument, Variable) else argument
 
 
-@cache
-def holes(template: str) -> tuple[tuple[str, int | str | None, str], ...]:
-    """A template's pieces: literal text, then an argument's position or a name, and its style."""
-    positions = itertools.count()
-    return tuple(
-        (text, next(positions) if name == "" else int(name) if name and name.isdigit() else name, style or "")
-        for text, name, style, _ in string.Formatter().parse(template)
-    )
-
-
-def variables(arg: Any) -> Iterator[Variable]:
-    """The variables in an argument, in the order in which it is written."""
-    if isinstance(arg, Variable):
-        yield arg
-    elif isinstance(arg, list | tuple | Compound):
-        for part in arg.parts() if isinstance(arg, Compound) else arg:
-            yield from variables(part)
-
-
-def mapped(function: Callable[[Any], Any], arg: Any) -> Any:
-    """`arg` with `function` applied to everything inside its lists and tuples."""
-    if isinstance(arg, list | tuple):
-        return type(arg)(mapped(function, part) for part in arg)
-    return function(arg)
+def fingerprint(argument: Argument) -> Hashable:
+    """Equal for arguments that are written alike: 1 is not 1.0, and 0.0 is not -0.0."""
+    if isinstance(argument, tuple):
+        return tuple(map(fingerprint, argument))
+    return repr(argument) if isinstance(argument, (int, float, np.generic)) else argument

@@ -1,14 +1,15 @@
 """Native scalars, and polynomials over the integer ones."""
 
-import math
+import functools
+import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from pyburnonnx.ir.builder import builder, fingerprint
-from pyburnonnx.ir.dtypes import DType
-from pyburnonnx.ir.graph import Compound, Node, Variable
+from pyburnonnx.ir.builder import builder
+from pyburnonnx.ir.dtypes import I64, DType
+from pyburnonnx.ir.graph import Compound, Node, Number, Op, Variable, fingerprint
 
 # Exporters write "to the end" as the greatest i32 or i64; no axis is longer.
 LONGEST_AXIS = 2**31 - 1
@@ -17,14 +18,19 @@ Bounds = tuple[int, int]
 
 
 class Scalar(Variable):
-    """A native Rust scalar. An integer lies within `bounds`."""
+    """A native scalar. An integer lies within `bounds`. Without a dtype it is a size, which is unsigned."""
 
-    def __init__(self, rust: str, bounds: Bounds | None = None, hint: str = "") -> None:
+    def __init__(self, dtype: DType | None = None, bounds: Bounds | None = None, hint: str = "") -> None:
         super().__init__(hint)
-        self.rust = rust
-        self.bounds = bounds or ((0, LONGEST_AXIS) if rust == "usize" else I64_RANGE)
+        self.is_size = dtype is None
+        self.dtype = dtype.held_as if dtype else I64
+        self.bounds = bounds or ((0, LONGEST_AXIS) if self.is_size else I64_RANGE)
         self.label = ""  # the name that the model gives to this axis of an input
         self.same_as = self  # an earlier input axis that `forward` checks it against
+
+    @property
+    def type(self) -> tuple[DType, bool]:
+        return self.dtype, self.is_size
 
 
 Monomial = tuple[Scalar, ...]
@@ -111,17 +117,20 @@ def bounds(dim: Dim) -> Bounds:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    return math.prod(dims)  # type: ignore[arg-type, no-any-return, unused-ignore]
+    return functools.reduce(operator.mul, dims, 1)
+
+
+Element: TypeAlias = Number | Size | Scalar  # of a value on the host
 
 
 @dataclass(frozen=True, eq=False)
 class Native(Compound):
-    """An argument that is written as a Rust scalar of exactly this type."""
+    """An argument that is a native scalar of exactly this type."""
 
-    element: Any  # a number, a Size or a Scalar
+    element: Element
     dtype: DType
 
-    def parts(self) -> list[Any]:
+    def parts(self) -> list[Element]:
         return [self.element]
 
     def __eq__(self, other: object) -> bool:
@@ -135,19 +144,26 @@ class Native(Compound):
         return fingerprint(self.element), self.dtype
 
 
-def compute(op: str, template: str, *args: Any, rust: str, within: Bounds | None = None) -> Scalar:
-    """The native scalar that a Rust expression gives."""
-    key = (template, rust, fingerprint(args))
-    if key not in builder().known:
-        builder().known[key] = builder().append(Node(op, template, args, [Scalar(rust, within)])).output
-    return builder().known[key]  # type: ignore[no-any-return]
+@dataclass(frozen=True, eq=False)
+class Calculate(Op):
+    """Arithmetic or logic on native scalars."""
+
+    function: str
+    inputs: tuple[Element | Native, ...]
+
+    @property
+    def name(self) -> str:
+        return self.function
 
 
-def compute_array(op: str, template: str, *args: Any, rust: str, count: int) -> list[Scalar]:
-    """The elements of the array that a Rust expression gives."""
-    key = (template, rust, fingerprint(args))
-    if key not in builder().known:
-        outputs = [Scalar(rust) for _ in range(count)]
-        builder().append(Node(op, template, args, [*outputs], unpack="array"))
-        builder().known[key] = outputs
-    return builder().known[key]  # type: ignore[no-any-return]
+def compute(op: Op, result: Scalar) -> Scalar:
+    """`result`, as the output of `op`; or the output of the same computation, if that was made before."""
+    return compute_many(op, [result])[0]
+
+
+def compute_many(op: Op, results: list[Scalar]) -> list[Scalar]:
+    def append() -> list[Scalar]:
+        builder().append(Node(op, [*results]))
+        return results
+
+    return builder().cached((op.fingerprint, results[0].type), append)

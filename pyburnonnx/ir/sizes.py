@@ -3,14 +3,14 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from pyburnonnx.errors import Refusal
 from pyburnonnx.ir.builder import builder
-from pyburnonnx.ir.dtypes import I64
+from pyburnonnx.ir.dtypes import BOOL, I64
 from pyburnonnx.ir.scalars import (
     I64_RANGE,
     Bounds,
+    Calculate,
     Dim,
     Native,
     Scalar,
@@ -27,25 +27,38 @@ LONGEST_SUM = 256  # terms
 
 
 def nonnegative(*dims: Dim) -> bool:
+    """Whether the bounds prove it; false means only that it is not known."""
     return all(bounds(dim)[0] >= 0 for dim in dims)
 
 
-def _integer(op: str, template: str, *args: Any, rust: str, within: Bounds) -> Size:
-    low, high = max(within[0], 0 if rust == "usize" else I64_RANGE[0]), min(within[1], I64_RANGE[1])
-    return Size.of(compute(op, template, *args, rust=rust, within=(low, high)))
+def positive(*dims: Dim) -> bool:
+    """Whether none of these sizes can be 0."""
+    return all(bounds(dim)[0] > 0 for dim in dims)
 
 
-def _alike(*dims: Dim) -> tuple[str, list[Any]]:
-    """One Rust type that holds all of `dims`, and the dims as arguments of that type."""
-    return ("usize", list(dims)) if nonnegative(*dims) else ("i64", [Native(dim, I64) for dim in dims])
+def _integer(function: str, *operands: Dim | Scalar, signed: bool, within: Bounds) -> Size:
+    """The result of `function`: an i64 if `signed`, or else a size."""
+    low, high = max(within[0], I64_RANGE[0] if signed else 0), min(within[1], I64_RANGE[1])
+    result = Scalar(I64 if signed else None, (low, high))
+    return Size.of(compute(Calculate(function, _typed(operands, signed)), result))
 
 
-def _made_by(op: str, dim: Dim) -> tuple[Any, ...]:
-    """The operands, if `dim` is the result of `op`."""
-    node = dim.scalar.producer if isinstance(dim, Size) and dim.scalar else None
-    if node is None or node.op != op:
-        return ()
-    return tuple(arg.element if isinstance(arg, Native) else arg for arg in node.args)
+def _comparison(function: str, difference: Dim) -> Scalar:
+    sides = _split(difference)
+    return compute(Calculate(function, _typed(sides, signed=not nonnegative(*sides))), Scalar(BOOL))
+
+
+def _typed(operands: Sequence[Dim | Scalar], signed: bool) -> tuple[Dim | Scalar | Native, ...]:
+    return tuple(Native(x, I64) if signed and not isinstance(x, Scalar) else x for x in operands)
+
+
+def _made_by(function: str, dim: Dim) -> list[Dim]:
+    """The operands, if `dim` is the result of `function`."""
+    op = dim.scalar.op if isinstance(dim, Size) and dim.scalar else None
+    if not isinstance(op, Calculate) or op.function != function:
+        return []
+    elements = (x.element if isinstance(x, Native) else x for x in op.inputs)
+    return [x for x in elements if isinstance(x, int | Size)]
 
 
 def _split(dim: Dim) -> tuple[Dim, Dim]:
@@ -56,8 +69,7 @@ def _split(dim: Dim) -> tuple[Dim, Dim]:
 
 def named(dim: Dim) -> Dim:
     """`dim` as a single variable."""
-    rust, args = _alike(dim)
-    return _integer("size", "{}", *args, rust=rust, within=bounds(dim)) if isinstance(dim, Size) else dim
+    return _integer("size", dim, signed=not nonnegative(dim), within=bounds(dim)) if isinstance(dim, Size) else dim
 
 
 def total(dims: Iterable[Dim]) -> Dim:
@@ -70,7 +82,7 @@ def as_size(dim: Dim) -> Dim:
     """`dim`, which the caller knows not to be negative."""
     if isinstance(dim, int) or nonnegative(dim):
         return dim
-    return _integer("size", "{}", dim, rust="usize", within=bounds(dim))
+    return _integer("size", dim, signed=False, within=bounds(dim))
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
@@ -79,9 +91,9 @@ def minimum(a: Dim, b: Dim) -> Dim:
         return a
     if low >= 0 or a in _made_by("min", b):
         return b
-    rust, args = _alike(*((b, a) if isinstance(a, int) else (a, b)))
+    a, b = (b, a) if isinstance(a, int) else (a, b)
     (a_low, a_high), (b_low, b_high) = bounds(a), bounds(b)
-    return _integer("min", "{}.min({})", *args, rust=rust, within=(min(a_low, b_low), min(a_high, b_high)))
+    return _integer("min", a, b, signed=not nonnegative(a, b), within=(min(a_low, b_low), min(a_high, b_high)))
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
@@ -92,9 +104,8 @@ def maximum(a: Dim, b: Dim) -> Dim:
     (a_low, a_high), (b_low, b_high) = bounds(a), bounds(b)
     within = max(a_low, b_low), max(a_high, b_high)
     if b == 0 and nonnegative(*_split(a)):
-        return _integer("excess", "usize::saturating_sub({}, {})", *_split(a), rust="usize", within=within)
-    rust, args = _alike(a, b)
-    return _integer("max", "{}.max({})", *args, rust=rust, within=within)
+        return _integer("excess", *_split(a), signed=False, within=within)
+    return _integer("max", a, b, signed=not nonnegative(a, b), within=within)
 
 
 def clamp(dim: Dim, low: Dim, high: Dim) -> Dim:
@@ -128,7 +139,7 @@ def floor_div(a: Dim, b: Dim) -> Dim:
             return ceil_div(a - offset, b) + (offset + 1) // b - 1
     divisor = bounds(b)
     within = bounds(a)[0] // max(divisor[1], 1), bounds(a)[1] // max(divisor[0], 1)
-    return _integer("quotient", "{} / {}", a if isinstance(b, int) else named(a), b, rust="usize", within=within)
+    return _integer("quotient", a if isinstance(b, int) else named(a), b, signed=False, within=within)
 
 
 def ceil_div(a: Dim, b: Dim) -> Dim:
@@ -139,8 +150,7 @@ def ceil_div(a: Dim, b: Dim) -> Dim:
         return exact
     if inner := _made_by("ceiling", a):
         return ceil_div(inner[0], inner[1] * b)
-    template = "usize::div_ceil({}, {})" if isinstance(a, int) else "{}.div_ceil({})"
-    return _integer("ceiling", template, a, b, rust="usize", within=(min(bounds(a)[0], 1), bounds(a)[1]))
+    return _integer("ceiling", a, b, signed=False, within=(min(bounds(a)[0], 1), bounds(a)[1]))
 
 
 def truncated_div(a: Dim, b: Dim) -> Dim:
@@ -148,7 +158,7 @@ def truncated_div(a: Dim, b: Dim) -> Dim:
         return floor_div(a, b)
     if (exact := exact_quotient(a, b)) is not None:
         return exact
-    return _integer("quotient", "{} / {}", Native(named(a), I64), Native(b, I64), rust="i64", within=I64_RANGE)
+    return _integer("quotient", named(a), b, signed=True, within=I64_RANGE)
 
 
 def modulo(a: Dim, b: Dim) -> Dim:
@@ -160,9 +170,7 @@ def modulo(a: Dim, b: Dim) -> Dim:
     if isinstance(a, int) and isinstance(b, int):
         return a % b
     if nonnegative(b):
-        rust, args = _alike(a, b)
-        template = "{} % {}" if rust == "usize" else "{}.rem_euclid({})"
-        return _integer("remainder", template, *args, rust=rust, within=(0, bounds(b)[1] - 1))
+        return _integer("remainder", a, b, signed=not nonnegative(a), within=(0, bounds(b)[1] - 1))
     rest = a - truncated_div(a, b) * b
     return select(less(rest * (select(less(b, 0), -1, 1)), 0), rest + b, rest)
 
@@ -171,25 +179,21 @@ def less(a: Dim, b: Dim) -> Condition:
     low, high = bounds(a - b)
     if high < 0 or low >= 0:
         return high < 0
-    return compute("less", "{} < {}", *_alike(*_split(a - b))[1], rust="bool")
+    return _comparison("less", a - b)
 
 
 def equal(a: Dim, b: Dim) -> Condition:
     low, high = bounds(a - b)
     if low > 0 or high < 0 or low == high:
         return low == high == 0
-    return compute("equal", "{} == {}", *_alike(*_split(a - b))[1], rust="bool")
+    return _comparison("equal", a - b)
 
 
 def select(condition: Condition, a: Dim, b: Dim) -> Dim:
     if isinstance(condition, bool) or a == b:
         return a if condition else b
-    rust, args = _alike(a, b)
-    typed = [f"{arg}_usize" if isinstance(arg, int) else arg for arg in args]
     ends = (*bounds(a), *bounds(b))
-    return _integer(
-        "chosen", "if {} {{ {} }} else {{ {} }}", condition, *typed, rust=rust, within=(min(ends), max(ends))
-    )
+    return _integer("chosen", condition, a, b, signed=not nonnegative(a, b), within=(min(ends), max(ends)))
 
 
 def wrapped(index: Dim, size: Dim) -> Dim:
@@ -208,18 +212,22 @@ def broadcast(a: Dim, b: Dim) -> Dim:
     if a.scalar and b.scalar and a.scalar.label and a.scalar.label == b.scalar.label:
         return _unite(a.scalar, b.scalar)
     for whole, part in ((a, b), (b, a)):
-        source, *limit = _made_by("min", part) or (None,)
-        cropped = source == whole and bounds(limit[0])[0] > 1  # as position tables are, to the input's length
-        if cropped or _sources(part) <= _sources(whole):
+        if _is_cropped(part, whole) or _sources(part) <= _sources(whole):
             return whole
-    result = _integer("size", "broadcast_size({}, {})", a, b, rust="usize", within=(0, max(a.bounds[1], b.bounds[1])))
-    builder().known["sources", result] = _sources(a) | _sources(b)
+    result = _integer("broadcast", a, b, signed=False, within=(0, max(a.bounds[1], b.bounds[1])))
+    builder().learn(("sources", result), _sources(a) | _sources(b))
     return result
+
+
+def _is_cropped(part: Size, whole: Size) -> bool:
+    """Whether `part` is `whole` up to a limit above 1, as when a table of positions is cut to the input's length."""
+    operands = _made_by("min", part)
+    return bool(operands) and operands[0] == whole and bounds(operands[1])[0] > 1
 
 
 def _sources(size: Size) -> frozenset[Size]:
     """The sizes that were broadcast to give `size`."""
-    return builder().known.get(("sources", size), frozenset([size]))  # type: ignore[no-any-return]
+    return builder().recall(("sources", size), frozenset([size]))
 
 
 def _unite(a: Scalar, b: Scalar) -> Size:
@@ -229,7 +237,7 @@ def _unite(a: Scalar, b: Scalar) -> Size:
     """
     first, second = sorted((a.same_as, b.same_as), key=lambda scalar: scalar.serial)
     if first is not second:
-        followers = builder().known.maps[-1].setdefault("followers", {})
+        followers = builder().cached("followers", dict[Scalar, list[Scalar]], everywhere=True)
         for axis in (second, *followers.pop(second, ())):
             axis.same_as = first
             followers.setdefault(first, []).append(axis)

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, TypeAlias
+from typing import ClassVar, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pyburnonnx.errors import Refusal
 from pyburnonnx.ir.dtypes import Array, DType
@@ -72,7 +73,7 @@ Operand: TypeAlias = Value | Dim | float
 class Constant(Value):
     """Known at conversion."""
 
-    def __init__(self, array: Any, *, learned: bool = False, number: int = 0, name: str = "") -> None:
+    def __init__(self, array: ArrayLike, *, learned: bool = False, number: int = 0, name: str = "") -> None:
         self.array: Array = np.asarray(array)
         self.dtype = DType.of(self.array.dtype)
         self.shape = self.array.shape
@@ -148,20 +149,19 @@ class Option(Variable):
         self.type = type
 
 
-class Opaque(Variable):
-    """A Rust value that the graph only hands on."""
+class ShapeArray(Variable):
+    """A shape as `forward` takes or gives it: an array of i64."""
 
-    def __init__(self, rust: str, copy: bool, hint: str = "") -> None:
+    def __init__(self, length: int, hint: str = "") -> None:
         super().__init__(hint)
-        self.rust = rust
-        self.copy = copy
+        self.length = length
 
 
-class Maps(Opaque):
-    """A map from labels to scores for each row of a matrix."""
+class Maps(Variable):
+    """A map from integer labels to scores for each row of a matrix."""
 
-    def __init__(self, key: str, dtype: DType) -> None:
-        super().__init__(f"Vec<BTreeMap<{key}, {dtype.rust}>>", copy=False)
+    def __init__(self, dtype: DType) -> None:
+        super().__init__()
         self.dtype = dtype
 
 
@@ -180,4 +180,4 @@ class Absent:
     type: OptionalType
 
 
-AnyValue: TypeAlias = Value | Listed | Vector | Option | Absent | Opaque
+AnyValue: TypeAlias = Value | Listed | Vector | Option | Absent | Maps

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from pyburnonnx.algebra import network
+from pyburnonnx.algebra import network, pointwise
 from pyburnonnx.algebra.creation import positions
-from pyburnonnx.algebra.homes import call, constant, item
+from pyburnonnx.algebra.homes import apply, call, constant, device, item
 from pyburnonnx.algebra.movement import along, flatten, reshape, with_rank
 from pyburnonnx.algebra.pointwise import (
     absolute,
@@ -26,7 +26,7 @@ from pyburnonnx.frontend.bodies import OWN
 from pyburnonnx.frontend.opsets import LEGACY
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import F64, I64
-from pyburnonnx.ir.graph import Layer
+from pyburnonnx.ir.ops import LeakyRelu
 from pyburnonnx.ir.values import Value
 from pyburnonnx.ops import check
 from pyburnonnx.ops.registry import one_of, operator
@@ -34,12 +34,12 @@ from pyburnonnx.ops.registry import one_of, operator
 
 @operator("Relu")
 def relu(x: Value) -> Value:
-    return call("relu({})", x) if x.dtype.is_float else maximum(x, 0)
+    return pointwise.relu(x) if x.dtype.is_float else maximum(x, 0)
 
 
 @operator("LeakyRelu")
 def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
-    return call("leaky_relu({}, {})", x, np.float32(alpha))
+    return apply(LeakyRelu(device(x), np.float32(alpha)), x)
 
 
 @operator("PRelu")
@@ -48,8 +48,7 @@ def prelu(x: Value, slope: Value) -> Value:
     check.that(sizes_fit, "its slope does not broadcast to its input")
     per_channel = x.rank > 1 and slope.size in (1, with_rank(slope, x.rank).shape[1])
     if per_channel and x.dtype.is_float and network.is_weight(slope) and slope.size in (1, x.shape[1]):
-        layer = Layer("prelu", "PRelu", "PReluConfig::new().with_num_parameters({})", (slope.size,), {"alpha": 1})
-        return call("prelu({}, {})", x, flatten(slope), layer=layer)
+        return network.prelu(x, flatten(slope))
     return where(x < 0, x * slope, x)
 
 
@@ -82,7 +81,7 @@ def shrink(x: Value, lambd: Value, bias: Value, zero: Value) -> Value:
 
 @operator("Elu", precise=True)
 def elu(x: Value, *, alpha: float = 1.0) -> Value:
-    return call("elu({}, {})", x, np.float32(alpha))
+    return call("elu", x, np.float32(alpha))
 
 
 @operator("Selu", precise=True)
@@ -102,12 +101,12 @@ def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
 
 @operator("HardSwish", precise=True)
 def hard_swish(x: Value) -> Value:
-    return call("hard_swish({})", x)
+    return pointwise.hard_swish(x)
 
 
 @operator("Swish", precise=True)
 def swish(x: Value, *, alpha: float = 1.0) -> Value:
-    return call("silu({})", x) if alpha == 1 else x * sigmoid(x * alpha)
+    return pointwise.silu(x) if alpha == 1 else x * sigmoid(x * alpha)
 
 
 @operator("Softplus", precise=True)
@@ -140,7 +139,7 @@ def log_softmax(x: Value, *, axis: int = -1) -> Value:
     if not sizes.nonnegative(x.shape[x.axis(axis)] - 1):  # Burn's panics on an empty axis
         shifted = x - greatest(x, [axis])
         return shifted - log(total(exp(shifted), [axis]))
-    return call("log_softmax({}, {})", x, x.axis(axis))
+    return call("log_softmax", x, x.axis(axis))
 
 
 @operator("Hardmax")

@@ -96,4 +96,4 @@ def bit_cast(x: Value, *, to: int) -> Value:
         return cast(take(table, 0, cast(bit_cast(x, to=U8.value), I32)), dtype)
     if dtype is BOOL:
         return cast(bit_cast(x, to=U8.value), BOOL)
-    return call("reinterpret({}, {dtype})", cast(x, U8) if x.dtype is BOOL else x, dtype=dtype, annotated=True)
+    return call("reinterpret", cast(x, U8) if x.dtype is BOOL else x, dtype=dtype)

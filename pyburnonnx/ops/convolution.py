@@ -6,11 +6,9 @@ from typing import TypedDict
 from pyburnonnx.algebra.creation import arange, full, pad
 from pyburnonnx.algebra.homes import call, ints
 from pyburnonnx.algebra.movement import along, flatten, flip, move_axis, permute, reshape, swap_axes, unsqueeze
-from pyburnonnx.algebra.network import is_weight
-from pyburnonnx.algebra.windows import Window, config_of, convolve
+from pyburnonnx.algebra.windows import Window, convolve, convolve_transposed
 from pyburnonnx.errors import Refusal
 from pyburnonnx.ir import sizes
-from pyburnonnx.ir.graph import Layer
 from pyburnonnx.ir.scalars import Shape, product
 from pyburnonnx.ir.values import Value
 from pyburnonnx.ops import check
@@ -93,8 +91,8 @@ def conv_transpose(
     check.count("output_shape", output_shape or None, window.rank, x.rank)
     window = _with_crops(window, x, extra, output_shape, auto_pad)
     if window.is_symmetric and window.rank <= 3 and all(more < stride for more, stride in zip(extra, window.strides)):
-        return transposed(x, weight, bias, window, extra, group)
-    spread = transposed if window.rank <= 3 else _transposed_by_spreading
+        return convolve_transposed(x, weight, bias, window, extra, group)
+    spread = convolve_transposed if window.rank <= 3 else _transposed_by_spreading
     result = spread(x, weight, None, window.unpadded, (0,) * window.rank, group)
     result = pad(result, [(-before, more - after) for (before, after), more in zip(window.pads, extra)])
     return result if bias is None else result + along(bias, 1, x.rank)
@@ -114,37 +112,6 @@ def _with_crops(window: Window, x: Value, extra: tuple[int, ...], output_shape: 
         totals = [size - before * stride for size, before, stride in zip(whole, x.shape[2:], window.strides)]
         return window.sharing([sizes.maximum(total, 0) for total in totals], auto_pad)
     return window.over(x, auto_pad)
-
-
-def transposed(
-    x: Value, weight: Value, bias: Value | None, window: Window, extra: tuple[int, ...], groups: int
-) -> Value:
-    """Burn's own transposed convolution, which has up to three axes and symmetric pads."""
-    padding = tuple(before for before, _ in window.pads)
-    axes = zip(x.shape[2:], window.strides, window.extents, padding, extra)
-    sides = [sizes.as_size((size - 1) * stride + extent - 2 * cut + more) for size, stride, extent, cut, more in axes]
-    check.at_least("output shape", 0, *sides)
-    name, channels, layer = f"ConvTranspose{window.rank}d", [weight.shape[0], weight.shape[1] * groups], None
-    if is_weight(weight):
-        config, settings = config_of(
-            name, channels, window, bias, {"padding": padding, "padding_out": extra, "groups": groups}
-        )
-        layer = Layer(name.lower(), name, config, tuple(settings), {"weight": 1, "bias": 2})
-    template = (
-        f"conv_transpose{window.rank}d({{}}, {{}}, {{:some}}, ConvTransposeOptions::new({{}}, {{}}, {{}}, {{}}, {{}}))"
-    )
-    geometry = map(list, (window.strides, padding, extra, window.dilations))
-    return call(
-        template,
-        x,
-        weight,
-        bias,
-        *geometry,
-        groups,
-        op="conv_transpose",
-        shape=(x.shape[0], channels[1], *sides),
-        layer=layer,
-    )
 
 
 def _transposed_by_spreading(x: Value, weight: Value, bias: None, window: Window, _: object, groups: int) -> Value:
@@ -182,10 +149,9 @@ def deform_conv(
     taps = offset_group * product(window.kernel)
     check.shape("offset", offset, x.shape[0], 2 * taps, *window.counts(x))
     check.shape("mask", mask, x.shape[0], taps, *window.counts(x))
-    template = "deform_conv2d({}, {}, {}, {:some}, {:some}, DeformConvOptions::new({}, [0, 0], {}, {}, {}))"
     geometry = list(window.strides), list(window.dilations), group, offset_group
     shape = (x.shape[0], weight.shape[0], *window.counts(x))
-    return call(template, pad(x, window.pads), offset, weight, mask, bias, *geometry, shape=shape)
+    return call("deform_conv2d", pad(x, window.pads), offset, weight, mask, bias, *geometry, shape=shape)
 
 
 @operator("Col2Im", precise=True)

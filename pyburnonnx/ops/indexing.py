@@ -17,7 +17,7 @@ from pyburnonnx.ops import check
 from pyburnonnx.ops.registry import one_of, operator
 
 TO_THE_END = 10**9  # tf2onnx writes this for an open end
-UPDATES = {"none": "Assign", "add": "Add", "mul": "Mul", "min": "Min", "max": "Max", "mean": "Add"}
+UPDATES = {"none": "assign", "add": "add", "mul": "mul", "min": "min", "max": "max", "mean": "add"}
 
 
 @operator("Slice")
@@ -33,9 +33,7 @@ def slice_(x: Value, starts: Value, ends: Value, axes: Value | None = None, step
             x = _slice_axis(x, x.axis(axis), start, end, step)
         else:
             shape = [dim if isinstance(axis, int) and k != x.axis(axis) else None for k, dim in enumerate(x.shape)]
-            x = call(
-                "slice_axis({}, {}, {}, {}, {})", x, *(Native(n, I64) for n in (axis, start, end, step)), shape=shape
-            )
+            x = call("slice_axis", x, *(Native(n, I64) for n in (axis, start, end, step)), shape=shape)
     return x
 
 
@@ -80,7 +78,7 @@ def take_along(x: Value, axis: int, indices: Value) -> Value:
     folded = fold(
         ("along", axis), lambda a, i: np.take_along_axis(a, i, axis), x, indices, shape=indices.shape, dtype=x.dtype
     )
-    return call("{}.gather({}, {})", x, axis, indices, op="elements", shape=indices.shape) if folded is None else folded
+    return call("gather_elements", x, axis, indices, shape=indices.shape) if folded is None else folded
 
 
 def _check_element_indices(x: Value, indices: Value, axis: int) -> None:
@@ -134,8 +132,7 @@ def scatter_rows(x: Value, offsets: Value, updates: Value, reduction: str = "non
         return x
     rows, offsets = flatten(x, 1), flatten(offsets)
     updates = reshape(updates, (offsets.size, rows.shape[1]))
-    update = f"IndexingUpdateOp::{one_of('reduction', reduction, UPDATES)}"
-    result = call("update_rows({}, {}, {}, {})", rows, offsets, updates, update)
+    result = call("update_rows", rows, offsets, updates, one_of("reduction", reduction, UPDATES))
     if reduction == "mean":
         ones = [full((count, 1), 1, x.dtype) for count in (x.shape[0], offsets.size)]
         counts = scatter_rows(ones[0], offsets, ones[1], "add")
@@ -179,7 +176,7 @@ def non_zero(x: Value) -> Value:
         count = int(np.count_nonzero(array))
         if (folded := fold("nonzero", np.nonzero, x, shape=(x.rank, count), dtype=I64)) is not None:
             return folded
-    found = call("nonzero({})", cast(x, BOOL), shape=(max(x.rank, 1), None), dtype=I64)
+    found = call("nonzero", cast(x, BOOL), shape=(max(x.rank, 1), None), dtype=I64)
     return found if x.rank else crop(found, 0, 0, 0)
 
 

@@ -57,7 +57,7 @@ def determinant(x: Value) -> Value:
     check.least_rank("input", x, 2)
     *batch, rows, columns = x.shape
     size = sizes.agree(rows, columns)
-    return reshape(call("determinants({})", reshape(x, (product(batch), size, size)), shape=[product(batch)]), batch)
+    return reshape(call("determinants", reshape(x, (product(batch), size, size)), shape=[product(batch)]), batch)
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,14 @@
 """Normalisations."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-
-import numpy as np
 
 from pyburnonnx.algebra import network
 from pyburnonnx.algebra.creation import pad
-from pyburnonnx.algebra.homes import call
 from pyburnonnx.algebra.movement import along, expand, flatten, repeat, reshape, windows
 from pyburnonnx.algebra.pointwise import absolute, cast, equal, powf, reciprocal, sqrt, square, where
 from pyburnonnx.algebra.reduction import mean, total
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import F32, DType
-from pyburnonnx.ir.graph import Layer
 from pyburnonnx.ir.scalars import Shape
 from pyburnonnx.ir.values import Value
 from pyburnonnx.ops import check
@@ -43,13 +38,6 @@ def _check_per_channel(x: Value, **parameters: Value) -> None:
         check.shape(name, parameter, x.shape[1])
 
 
-def _safe_on_few_elements(layer: Layer, x: Value) -> Layer:
-    """The `forward` of Burn's GroupNorm and InstanceNorm panics on two elements or fewer."""
-    if sizes.nonnegative(x.size - 3):
-        return layer
-    return replace(layer, call="normalize_groups({0}, &{layer}.gamma, &{layer}.beta, {3}, {layer}.epsilon)")
-
-
 @operator("BatchNormalization", precise=True)
 def batch_norm(
     x: Value,
@@ -70,15 +58,8 @@ def batch_norm(
         check.shape(name, part, *wanted)
     parameters = [cast(part, x.dtype) for part in (scale, bias, centre, variance)]
     if not training_mode and scale.rank == 1 and x.rank > 1:
-        weights = {"gamma": 1, "beta": 2, "running_mean": 3, "running_var": 4}
-        layer = Layer(
-            "batchnormalization",
-            "BatchNorm",
-            "BatchNormConfig::new({})" + network.epsilon_option(epsilon),
-            (scale.size,),
-            weights,
-        )
-        return [call("batch_norm({}, {}, {}, {}, {}, {})", x, *parameters, np.float32(epsilon), layer=layer)]
+        gamma, beta, centre, variance = parameters
+        return [network.batch_norm(x, gamma, beta, centre, variance, epsilon)]
     gamma, beta, *statistics = (along(part, 1, x.rank) for part in parameters)
     if not training_mode:
         return [(x - statistics[0]) / sqrt(statistics[1] + epsilon) * gamma + beta]
@@ -97,17 +78,7 @@ def batch_norm(
 @operator("InstanceNormalization", precise=True)
 def instance_norm(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
     _check_per_channel(x, scale=scale, bias=bias)
-    config = "InstanceNormConfig::new({})" + network.epsilon_option(epsilon)
-    layer = Layer("instancenormalization", "InstanceNorm", config, (scale.size,), {"gamma": 1, "beta": 2})
-    return call(
-        "group_norm({}, {}, {}, {}, {})",
-        x,
-        scale,
-        bias,
-        sizes.agree(x.shape[1], scale.size),
-        np.float32(epsilon),
-        layer=_safe_on_few_elements(layer, x),
-    )
+    return network.instance_norm(x, scale, bias, epsilon)
 
 
 @operator("GroupNormalization", precise=True)
@@ -129,12 +100,7 @@ def group_norm(
         scale, bias = (repeat(part, 0, sizes.floor_div(x.shape[1], num_groups), each=True) for part in (scale, bias))
     _check_per_channel(x, scale=scale, bias=bias)
     wide, scale, bias = (_stashed(part, stash_type) for part in (x, scale, bias))
-    config = "GroupNormConfig::new({}, {})" + network.epsilon_option(epsilon)
-    layer = Layer("groupnormalization", "GroupNorm", config, (num_groups, scale.size), {"gamma": 1, "beta": 2})
-    layer = _safe_on_few_elements(layer, x)
-    return cast(
-        call("group_norm({}, {}, {}, {}, {})", wide, scale, bias, num_groups, np.float32(epsilon), layer=layer), x.dtype
-    )
+    return cast(network.group_norm(wide, scale, bias, num_groups, epsilon), x.dtype)
 
 
 def _as_vector(parameter: Value, shape: Shape) -> Value:

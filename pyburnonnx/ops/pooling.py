@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Unpack
+from typing import Literal, Unpack
 
 from pyburnonnx.algebra.creation import arange, full, pad
-from pyburnonnx.algebra.homes import call, ints
+from pyburnonnx.algebra.homes import apply, device, ints
 from pyburnonnx.algebra.movement import flatten, permute, reshape, squeeze
 from pyburnonnx.algebra.pointwise import absolute, as_value, sqrt
 from pyburnonnx.algebra.reduction import arg_extreme, extreme_values, greatest, mean, total
 from pyburnonnx.algebra.windows import Window
 from pyburnonnx.errors import Refusal, quoted
 from pyburnonnx.ir import sizes
+from pyburnonnx.ir.ops import Pool
 from pyburnonnx.ir.scalars import product
 from pyburnonnx.ir.values import Value
 from pyburnonnx.ops import check
@@ -54,7 +55,7 @@ def _with_overhang(window: Window, x: Value) -> Window:
     return replace(window, pads=tuple(pads))
 
 
-def _pool(kind: str, x: Value, window: Window, fill: float) -> Value:
+def _pool(kind: Literal["max", "avg"], x: Value, window: Window, fill: float) -> Value:
     """The "max" or the "avg" of each window, in which the padding holds `fill`."""
     native = window.rank <= 2 and x.dtype.is_float and (kind == "max" or set(window.dilations) == {1})
     if not (native and window.is_symmetric):
@@ -63,14 +64,9 @@ def _pool(kind: str, x: Value, window: Window, fill: float) -> Value:
         for k in range(window.rank):
             x = (greatest if kind == "max" else mean)(window.slide(x, k), [-1], keep=False)
         return x
-    padding = [before for before, _ in window.pads]
-    options = (
-        ".with_stride({2})" + ".with_padding({3})" * any(padding) + ".with_dilation({4})" * (max(window.dilations) > 1)
-    )
-    options += ".with_count_include_pad(true)" * (kind == "avg" and any(padding))
-    template = f"{kind}_pool{window.rank}d({{0}}, {kind.capitalize()}PoolOptions::new({{1}}){options})"
-    geometry = list(window.kernel), list(window.strides), padding, list(window.dilations)
-    return call(template, x, *geometry, shape=(*x.shape[:2], *window.counts(x)))
+    padding = tuple(before for before, _ in window.pads)
+    pool = Pool(kind, device(x), window.kernel, window.strides, padding, window.dilations)
+    return apply(pool, x, (*x.shape[:2], *window.counts(x)))
 
 
 @operator("MaxPool")

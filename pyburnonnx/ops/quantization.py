@@ -7,12 +7,21 @@ from typing import Unpack
 import numpy as np
 
 from pyburnonnx.algebra import network
-from pyburnonnx.algebra.homes import call, call_many, constant, device, known, static
+from pyburnonnx.algebra.homes import (
+    apply,
+    constant,
+    device,
+    device_or_none,
+    emit,
+    known,
+    static,
+)
 from pyburnonnx.algebra.movement import along, crop, flatten, repeat, reshape, unsqueeze
 from pyburnonnx.algebra.pointwise import add, cast, clip, round_even
 from pyburnonnx.errors import Refusal
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import F32, I32, U8, DType
+from pyburnonnx.ir.ops import IntegerLinear, QuantizeDynamically
 from pyburnonnx.ir.scalars import Dim, product
 from pyburnonnx.ir.values import Constant, Value
 from pyburnonnx.ops import check
@@ -92,7 +101,7 @@ def _stored_as(dtype: DType, steps: Value, zero: Value | None, saturate: int = 1
 
 @operator("DynamicQuantizeLinear")
 def quantize_dynamically(x: Value) -> list[Value]:
-    return [*call_many("quantize_dynamically({})", x, types=[(U8, x.shape), (F32, ()), (U8, ())])]
+    return [*emit(QuantizeDynamically(device(x)), [(U8, x.shape), (F32, ()), (U8, ())])]
 
 
 def _exact_run(depth: Dim, terms: Dim, weight: Value, axes: int | tuple[int, ...]) -> int:
@@ -157,8 +166,8 @@ def _integer_linear(a: Value, b: Constant, a_zero: Value | None, b_zero: Value |
     run = _exact_run(sizes.agree(a.shape[-1], b.shape[0]), 1, _bounding(b, b_zero, lambda zero: zero), 0)
     a_offset = constant(0, a.dtype) if a_zero is None else reshape(a_zero, ())
     b_offset = None if b_zero is None or _is_zero(b_zero) else flatten(b_zero)
-    template, shape = "integer_linear({}, {}, {}, {:some}, {})", a.shape_with(-1, b.shape[1])
-    return call(template, a, a_offset, b.stored, b_offset, run, shape=shape, dtype=I32)
+    op = IntegerLinear(device(a), device(a_offset), b.stored, device_or_none(b_offset), run)
+    return apply(op, a, a.shape_with(-1, b.shape[1]), I32)
 
 
 @operator("ConvInteger")

@@ -3,43 +3,49 @@
 import numpy as np
 
 from pyburnonnx.algebra.creation import full
-from pyburnonnx.algebra.homes import call, held, item, known
+from pyburnonnx.algebra.homes import (
+    device_shape,
+    generate,
+    item,
+    known,
+)
 from pyburnonnx.algebra.movement import narrow, reshape, unsqueeze
 from pyburnonnx.algebra.network import softmax
 from pyburnonnx.algebra.pointwise import as_value, cast, minimum, where, widened
 from pyburnonnx.algebra.reduction import running_total, total
 from pyburnonnx.frontend.opsets import LEGACY
 from pyburnonnx.ir.dtypes import BOOL, F32, I32, DType
+from pyburnonnx.ir.graph import Effect
 from pyburnonnx.ir.scalars import Shape
 from pyburnonnx.ir.values import Value
 from pyburnonnx.ops import check
 from pyburnonnx.ops.registry import operator
 
 
-def _draw(shape: Shape, dtype: DType, distribution: str = "Uniform", a: float = 0, b: float = 1) -> Value:
+def _draw(shape: Shape, dtype: DType, distribution: str = "uniform", a: float = 0, b: float = 1) -> Value:
     check.at_least("shape", 0, *shape)
-    template = f"{{Tensor}}::random({{}}, Distribution::{distribution}({{}}, {{}}), {{options}})"
-    return call(template, held(shape), np.float32(a), np.float32(b), shape=shape, dtype=dtype, random=True)
+    parameters = np.float32(a), np.float32(b)
+    return generate(distribution, device_shape(shape), *parameters, shape=shape, dtype=dtype, effect=Effect.RANDOM)
 
 
 @operator("RandomNormal")
 def normal(*, shape: list[int], dtype: int = F32.value, mean: float = 0, scale: float = 1, seed: float = 0) -> Value:
-    return _draw(tuple(shape), DType.from_code(dtype), "Normal", mean, scale)
+    return _draw(tuple(shape), DType.from_code(dtype), "normal", mean, scale)
 
 
 @operator("RandomNormalLike")
 def normal_like(x: Value, *, dtype: int = 0, mean: float = 0, scale: float = 1, seed: float = 0) -> Value:
-    return _draw(x.shape, DType.from_code(dtype or x.dtype.value), "Normal", mean, scale)
+    return _draw(x.shape, DType.from_code(dtype or x.dtype.value), "normal", mean, scale)
 
 
 @operator("RandomUniform")
 def uniform(*, shape: list[int], dtype: int = F32.value, low: float = 0, high: float = 1, seed: float = 0) -> Value:
-    return _draw(tuple(shape), DType.from_code(dtype), "Uniform", low, high)
+    return _draw(tuple(shape), DType.from_code(dtype), "uniform", low, high)
 
 
 @operator("RandomUniformLike")
 def uniform_like(x: Value, *, dtype: int = 0, low: float = 0, high: float = 1, seed: float = 0) -> Value:
-    return _draw(x.shape, DType.from_code(dtype or x.dtype.value), "Uniform", low, high)
+    return _draw(x.shape, DType.from_code(dtype or x.dtype.value), "uniform", low, high)
 
 
 @operator("Bernoulli")

@@ -90,18 +90,15 @@ def top_k(x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int =
     if count == 1:
         indices = arg_extreme("argmax" if largest else "argmin", x, axis)
     else:
-        sort = f"{{}}.sort{'_descending' * bool(largest)}_with_indices({{}})"
-        ranked = call_many(sort, x, axis, types=[(x.dtype, x.shape), (I64, x.shape)])
-        indices = call(
-            "stable_prefix({}, {}, {}, {})", *ranked, axis, count, shape=x.shape_with(axis, count), dtype=I64
-        )
+        sort = "sort_descending" if largest else "sort_ascending"
+        ranked, order = call_many(sort, x, axis, types=[(x.dtype, x.shape), (I64, x.shape)])
+        indices = call("stable_prefix", ranked, order, axis, count, shape=x.shape_with(axis, count), dtype=I64)
     return [take_along(x, axis, indices), indices]
 
 
 @operator("Unique")
 def unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> list[Value]:
     x, axis = (flatten(x), 0) if axis is None else (x, x.axis(axis))
-    template = f"unique_rows::<{'f64' if x.dtype.is_float else 'u64' if x.dtype.is_unsigned else 'i64'}, _>({{}}, {{}})"
     types = [(I64, (None,)), (I64, (x.shape[axis],)), (I64, (None,))]
-    first, inverse, counts = call_many(template, flatten(move_axis(x, axis, 0), 1), bool(sorted), types=types)
+    first, inverse, counts = call_many("unique_rows", flatten(move_axis(x, axis, 0), 1), bool(sorted), types=types)
     return [take(x, axis, first), first, inverse, reshape(counts, first.shape)]

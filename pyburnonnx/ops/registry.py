@@ -1,25 +1,27 @@
 """Operators register here. Inputs are a function's positional parameters, and attributes its keyword parameters."""
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar, overload
 
 from pyburnonnx.algebra.pointwise import cast, widened
 from pyburnonnx.errors import Refusal, quoted
 from pyburnonnx.ir.dtypes import F32
-from pyburnonnx.ir.values import Value
+from pyburnonnx.ir.values import AnyValue, Value
 
 MICROSOFT = "com.microsoft"
 ML = "ai.onnx.ml"
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., object])
+T = TypeVar("T")
+Values: TypeAlias = list[AnyValue | None]  # a node's inputs or outputs; None for one that is left out
 
 
 class Subgraph(Protocol):
     """A graph attribute. Calling it traces the graph on these inputs."""
 
-    def __call__(self, *inputs: Any) -> list[Any]: ...
+    def __call__(self, *inputs: AnyValue) -> list[Any]: ...
 
 
 @dataclass(frozen=True)
@@ -53,12 +55,12 @@ class Operator:
             if required and name not in attributes and name != "site":
                 raise Refusal(f"attribute {quoted(name)} is missing, so the model is invalid")
 
-    def __call__(self, inputs: list[Any], attributes: dict[str, Any], site: Site) -> list[Any]:
+    def __call__(self, inputs: Values, attributes: Mapping[str, object], site: Site) -> Values:
         while inputs and inputs[-1] is None:
             inputs.pop()
         half = next((x.dtype for x in inputs if isinstance(x, Value) and x.dtype.is_half and self.precise), None)
         if half:
-            inputs = [x if x is None else widened(x) for x in inputs]
+            inputs = [widened(x) if isinstance(x, Value) else x for x in inputs]
         result = self.function(*inputs, **attributes, **({"site": site} if "site" in self.attributes else {}))
         results = result if isinstance(result, list | tuple) else [result]
         if any(site.outputs[len(results) :]):
@@ -72,6 +74,8 @@ OPERATORS: dict[tuple[str, str], Operator] = {}
 
 
 def operator(*names: str, domain: str = "", precise: bool = False) -> Callable[[Function], Function]:
+    """Register a function as these operators. If `precise`, it computes half precision in f32."""
+
     def register(function: Function) -> Function:
         OPERATORS.update({(domain, name): Operator(function, precise) for name in names})
         return function
@@ -79,8 +83,12 @@ def operator(*names: str, domain: str = "", precise: bool = False) -> Callable[[
     return register
 
 
-def one_of(attribute: str, value: Any, choices: Collection[Any]) -> Any:
+@overload
+def one_of(attribute: str, value: object, choices: Mapping[Any, T]) -> T: ...
+@overload
+def one_of(attribute: str, value: T, choices: Collection[object]) -> T: ...
+def one_of(attribute: str, value: object, choices: Collection[object]) -> object:
     """`value`, or what a mapping of choices gives for it."""
     if value not in choices:
         raise Refusal(f"{attribute} is {quoted(value)}, which is none of {', '.join(map(str, choices))}")
-    return choices[value] if isinstance(choices, dict) else value
+    return choices[value] if isinstance(choices, Mapping) else value

@@ -2,37 +2,41 @@
 
 import functools
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
-from pyburnonnx.algebra.homes import call, elements, ints, item, known, on_host
+from pyburnonnx.algebra.homes import (
+    apply,
+    device,
+    elements,
+    ints,
+    item,
+    known,
+    on_host,
+)
 from pyburnonnx.algebra.pointwise import as_value, cast, clip, logical_and, round_even, where
 from pyburnonnx.errors import Refusal
 from pyburnonnx.frontend.opsets import LEGACY
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import BOOL, F32, I64
+from pyburnonnx.ir.ops import FillOutside, Interpolate, ResizeFiltered, ResizeNearest, Source
 from pyburnonnx.ir.scalars import Dim, Native
 from pyburnonnx.ir.values import Value
 from pyburnonnx.ops import check
 from pyburnonnx.ops.registry import one_of, operator
 
-# From an output position `i` to the input's axis, in f32 and in onnxruntime's order of operations.
-SOURCES = {
-    "half_pixel": "(i + 0.5) / {scale} - 0.5",
-    "half_pixel_symmetric": "{size} / 2.0 * (1.0 - {length} / ({scale} * {size})) + (i + 0.5) / {scale} - 0.5",
-    "pytorch_half_pixel": "if {length} > 1.0 {{{{ (i + 0.5) / {scale} - 0.5 }}}} else {{{{ 0.0 }}}}",
-    "align_corners": "i * ({size} - 1.0) / f32::max({length} - 1.0, 1.0)",
-    "asymmetric": "i / {scale}",
-    "tf_half_pixel_for_nn": "(i + 0.5) / {scale}",
-    "tf_crop_and_resize": "crop_source(i, {length}, {start}, {end}) * ({size} - 1.0)",
+# The numbers that each mapping from an output position to the input's axis takes.
+MAPPINGS = {
+    "half_pixel": ["scale"],
+    "half_pixel_symmetric": ["size", "length", "scale"],
+    "pytorch_half_pixel": ["length", "scale"],
+    "align_corners": ["size", "length"],
+    "asymmetric": ["scale"],
+    "tf_half_pixel_for_nn": ["scale"],
+    "tf_crop_and_resize": ["length", "start", "end", "size"],
 }
-ROUNDINGS = {
-    "floor": "floor(({}).into())",
-    "ceil": "ceil(({}).into())",
-    "round_prefer_floor": "ceil(f64::from({}) - 0.5)",
-    "round_prefer_ceil": "floor(f64::from({}) + 0.5)",
-    "simple": "if {5} < 1.0 {{ ceil(({}).into()) }} else {{ floor(({}).into()) }}",
-}
+ROUNDINGS = ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]
 
 
 @dataclass(frozen=True)
@@ -46,15 +50,17 @@ class Stretch:
     exact: bool  # `length` is `size * scale`, without rounding
     region: tuple[Value, Value] = (as_value(0, F32), as_value(1, F32))
 
-    def arguments(self, x: Value) -> list[Value | Dim | Native]:
-        """For a template whose holes 0 to 2 are the tensor, the axis and the length."""
-        floats = (as_value(self.size, F32), as_value(self.length, F32), self.scale, *self.region)
-        return [x, self.axis, self.length, *(Native(item(value), F32) for value in floats)]
+    def numbers(self) -> dict[str, Native]:
+        """What a mapping may take, in f32."""
+        floats = {"size": as_value(self.size, F32), "length": as_value(self.length, F32), "scale": self.scale}
+        floats |= {"start": self.region[0], "end": self.region[1]}
+        return {name: Native(item(value), F32) for name, value in floats.items()}
 
-
-def _source(mapping: str) -> str:
-    template = one_of("coordinate_transformation_mode", mapping, SOURCES)
-    return str(template.format(size="{3}", length="{4}", scale="{5}", start="{6}", end="{7}"))
+    def source(self, mapping: str) -> Source:
+        numbers = self.numbers()
+        return Source(
+            mapping, tuple(numbers[name] for name in one_of("coordinate_transformation_mode", mapping, MAPPINGS))
+        )
 
 
 def _by_scales(x: Value, axes: list[int], scales: Value) -> list[Stretch]:
@@ -127,19 +133,25 @@ def resize(
         and (native := _native(x, stretches, mode, mapping, nearest_mode)) is not None
     ):
         return native
-    if mode == "nearest":
-        position = one_of("nearest_mode", nearest_mode, ROUNDINGS).replace("{}", _source(mapping))
-        y, template, extra = x, f"resize_nearest({{0}}, {{1}}, {{2}}, |i| {position})", []
-    else:
-        kernel = one_of("mode", mode, {"nearest": "", "linear": "Kernel::Triangle", "cubic": "Kernel::Cubic({8})"})
-        footprint = "f32::min({5}, 1.0)" if antialias else "1.0"
-        template = f"resize_filtered({{0}}, {{1}}, {{2}}, |i| {_source(mapping)}, {kernel}, {footprint}, {{9}})"
-        y, extra = x if x.dtype.is_float else cast(x, F32), [np.float32(cubic_coeff_a), bool(exclude_outside)]
+    one_of("mode", mode, ["nearest", "linear", "cubic"])
+    y = x if mode == "nearest" or x.dtype.is_float else cast(x, F32)
     for s in stretches:
-        y = call(template, *s.arguments(y), *extra, shape=y.shape_with(s.axis, s.length))
+        source, shape = s.source(mapping), y.shape_with(s.axis, s.length)
+        if mode == "nearest":
+            # onnxruntime's own rounding for the opsets before 11 goes with their one mapping.
+            rounding = one_of(
+                "nearest_mode", nearest_mode, [*ROUNDINGS, "simple"] if mapping == "asymmetric" else ROUNDINGS
+            )
+            y = apply(ResizeNearest(device(y), s.axis, s.length, source, rounding), y, shape)
+        else:
+            cubic = np.float32(cubic_coeff_a) if mode == "cubic" else None
+            widening = s.numbers()["scale"] if antialias else None
+            y = apply(
+                ResizeFiltered(device(y), s.axis, s.length, source, cubic, widening, bool(exclude_outside)), y, shape
+            )
     for s in stretches if crops else []:
-        template = f"fill_outside({{0}}, {{1}}, {{3}}, |i| {_source(mapping)}, {{8:f32}})"
-        y = call(template, *s.arguments(y), np.float32(extrapolation_value))
+        source = s.source(mapping)
+        y = apply(FillOutside(device(y), s.axis, s.numbers()["size"], source, np.float32(extrapolation_value)), y)
     if y.dtype is x.dtype:
         return y
     # onnxruntime rounds integers that it has smoothed, and truncates those that it has interpolated.
@@ -155,23 +167,22 @@ def _native(x: Value, stretches: list[Stretch], mode: str, mapping: str, roundin
     repeats = (mapping, rounding) == ("asymmetric", "floor") or (
         mapping.endswith("half_pixel") and rounding.startswith("round")
     )
+    kind: Literal["nearest", "align_corners", "half_pixel"]
     if mode == "nearest" and enlarges and repeats:
-        options = "InterpolateMode::Nearest)"
+        kind = "nearest"
     elif mode == "linear" and mapping == "align_corners":
-        options = "InterpolateMode::Bilinear)"
+        kind = "align_corners"
     elif (
         mode == "linear"
         and all_exact
         and (mapping == "half_pixel" or (enlarges and repeats and mapping != "asymmetric"))
     ):
-        options = "InterpolateMode::Bilinear).with_align_corners(false)"
+        kind = "half_pixel"
     else:
         return None
     lengths = {s.axis: s.length for s in stretches}
     shape = [lengths.get(axis, size) for axis, size in enumerate(x.shape)]
-    return call(
-        f"interpolate({{}}, InterpolateOptions::new({options}.with_output_size({{}}))", x, shape[2:], shape=shape
-    )
+    return apply(Interpolate(device(x), tuple(shape[2:]), kind), x, shape)
 
 
 @operator("Upsample", domain=LEGACY, precise=True)

@@ -99,7 +99,7 @@ def roi_align(
     boxes = regions * spatial_scale - 0.5 * centred
     shape = (regions.shape[0], x.shape[1], *bins)
     return call(
-        "roi_align({}, {}, {}, {}, {}, {}, {})",
+        "roi_align",
         x,
         boxes,
         images,
@@ -119,7 +119,7 @@ def max_roi_pool(x: Value, regions: Value, *, pooled_shape: list[int], spatial_s
     check.at_least("pooled_shape", 1, *pooled_shape)
     height, width = pooled_shape
     shape = (regions.shape[0], x.shape[1], height, width)
-    return call("max_roi_pool({}, {}, {}, {:f32})", x, regions, [height, width], np.float32(spatial_scale), shape=shape)
+    return call("max_roi_pool", x, regions, [height, width], np.float32(spatial_scale), shape=shape)
 
 
 @operator("NonMaxSuppression")
@@ -138,9 +138,8 @@ def non_max_suppression(
     limits = [
         Native(default if limit is None else item(limit), F32) for limit, default in ((overlap, 0.0), (least, -np.inf))
     ]
-    template = "non_max_suppression({}, {}, {}, {}, {}, {})"
     return call(
-        template,
+        "non_max_suppression",
         boxes,
         scores,
         sizes.minimum(count, boxes.shape[1]),

@@ -7,12 +7,21 @@ from onnx import TypeProto
 from pyburnonnx.algebra import movement
 from pyburnonnx.algebra.control import loop, stacked
 from pyburnonnx.algebra.forms import as_vector, create, form_of, join
-from pyburnonnx.algebra.homes import call, constant, device, ints, item, on_host, static
+from pyburnonnx.algebra.homes import (
+    constant,
+    device,
+    generate,
+    ints,
+    item,
+    on_host,
+    static,
+)
 from pyburnonnx.algebra.pointwise import as_indices
 from pyburnonnx.errors import Refusal
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import BOOL, F32, DType
-from pyburnonnx.ir.scalars import Dim, Size, compute
+from pyburnonnx.ir.ops import Helper
+from pyburnonnx.ir.scalars import Dim, Scalar, Size, compute
 from pyburnonnx.ir.values import Absent, AnyValue, Listed, Option, OptionalType, SequenceType, TensorType, Value, Vector
 from pyburnonnx.ops import check
 from pyburnonnx.ops.registry import Subgraph, operator
@@ -22,11 +31,9 @@ Items = Listed | Vector
 
 
 def _length(sequence: Items) -> Dim:
-    return (
-        len(sequence.items)
-        if isinstance(sequence, Listed)
-        else Size.of(compute("len", "{:ref}.len()", sequence, rust="usize"))
-    )
+    if isinstance(sequence, Listed):
+        return len(sequence.items)
+    return Size.of(compute(Helper("len", (sequence,)), Scalar()))
 
 
 def _position(sequence: Items, position: Value | None, default: Dim) -> Dim:
@@ -42,8 +49,7 @@ def _at(sequence: Items, index: Dim) -> Value:
     vector = as_vector(sequence)
     if vector.type.shape is None:
         raise Refusal("it reads from a sequence that is empty")
-    found: Value = create(TensorType(vector.type.dtype, vector.type.shape), "item", "{:ref}[{}].clone()", vector, index)
-    return found
+    return create(TensorType(vector.type.dtype, vector.type.shape), "item", vector, index)
 
 
 @operator("SequenceEmpty")
@@ -74,12 +80,11 @@ def insert(sequence: Items, x: Value, position: Value | None = None) -> Items:
         if isinstance(index, int):
             return replace(sequence, items=(*sequence.items[:index], x, *sequence.items[index:]))
     form = join(form_of(sequence), SequenceType(x.dtype, x.shape))
+    assert isinstance(form, SequenceType)
     if position is None:
-        appended: Vector = create(form, "insert", "appended({}, {})", as_vector(sequence), device(x))
-        return appended
+        return create(form, "appended", as_vector(sequence), device(x))
     index = _position(sequence, position, _length(sequence))
-    inserted: Vector = create(form, "insert", "inserted({}, {}, {})", as_vector(sequence), index, device(x))
-    return inserted
+    return create(form, "inserted", as_vector(sequence), index, device(x))
 
 
 @operator("SequenceErase")
@@ -87,8 +92,8 @@ def erase(sequence: Items, position: Value | None = None) -> Items:
     index = _position(sequence, position, _length(sequence) - 1)
     if isinstance(sequence, Listed) and isinstance(index, int):
         return replace(sequence, items=sequence.items[:index] + sequence.items[index + 1 :])
-    shorter: Vector = create(form_of(sequence), "erase", "erased({}, {})", as_vector(sequence), index)
-    return shorter
+    vector = as_vector(sequence)
+    return create(vector.type, "erased", vector, index)
 
 
 @operator("SplitToSequence")
@@ -101,8 +106,7 @@ def split_to_sequence(x: Value, split: Value | None = None, *, axis: int = 0, ke
             sizes.agree(size, sum(lengths))
             return Listed(x.dtype, tuple(movement.split(x, axis, lengths)))
         form = SequenceType(x.dtype, (*x.shape[:axis], None, *x.shape[axis + 1 :]))
-        parts: Vector = create(form, "split", "split_at_lengths({}, {}, {})", device(x), axis, device(split))
-        return parts
+        return create(form, "split_at_lengths", device(x), axis, device(split))
     step = 1 if split is None else sizes.as_size(item(split))
     check.at_least("split", 1, step)
     count = sizes.ceil_div(size, step)
@@ -127,7 +131,7 @@ def concat_from_sequence(sequence: Items, *, axis: int, new_axis: int = 0) -> Va
     shape = list(sequence.type.shape or ())
     check.that(-len(shape) <= axis < len(shape), f"axis {axis} is out of range for rank {len(shape)}")
     shape[axis] = None
-    return call("Tensor::cat({}, {})", sequence, axis % len(shape), op="join", shape=shape, dtype=sequence.type.dtype)
+    return generate("join", sequence, axis % len(shape), shape=shape, dtype=sequence.type.dtype)
 
 
 @operator("SequenceMap")
@@ -156,7 +160,7 @@ def optional(content: AnyValue | None = None, *, type: TypeProto | None = None) 
 @operator("OptionalHasElement")
 def has_element(x: AnyValue | None = None) -> Value:
     if isinstance(x, Option):
-        return on_host(compute("filled", "{:ref}.is_some()", x, rust="bool"), BOOL)
+        return on_host(compute(Helper("is_filled", (x,)), Scalar(BOOL)), BOOL)
     return constant(not (x is None or isinstance(x, Absent)), BOOL)
 
 
@@ -164,4 +168,4 @@ def has_element(x: AnyValue | None = None) -> Value:
 def get_element(x: AnyValue) -> AnyValue:
     if isinstance(x, Absent):
         raise Refusal("it reads an optional that is empty")
-    return create(x.type.content, "content", '{}.expect("an optional is empty")', x) if isinstance(x, Option) else x
+    return create(x.type.content, "content", x) if isinstance(x, Option) else x

@@ -39,7 +39,7 @@ def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
         # Only the run can tell which entries are -1 or 0.
         known = [dim if isinstance(dim, int) and dim >= 0 else None for dim in dims]
         target = [Native(dim, I64) for dim in dims]
-        return call("reshape_inferring({}, {}, {})", x, target, not allowzero, shape=known)
+        return call("reshape_inferring", x, target, not allowzero, shape=known)
     return movement.reshape(x, [sizes.floor_div(x.size, product(others)) if dim == -1 else dim for dim in dims])
 
 

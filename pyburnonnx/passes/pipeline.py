@@ -1,62 +1,88 @@
 """The order of the passes."""
 
+import os
+
 from pyburnonnx.ir.builder import building
-from pyburnonnx.ir.graph import Block, every_block
-from pyburnonnx.passes import patterns, weights
-from pyburnonnx.passes.aliases import remove_aliases
-from pyburnonnx.passes.dead_code import remove_dead_code, uses_and_sizes
-from pyburnonnx.passes.kernels import use_kernels
-from pyburnonnx.passes.modules import Modules
-from pyburnonnx.passes.once import can_keep_decoded, decode_once
-from pyburnonnx.passes.partition import partition
-from pyburnonnx.passes.repeats import fold_repeats
+from pyburnonnx.ir.graph import Block
+from pyburnonnx.ir.modules import every_block
+from pyburnonnx.ir.verify import verify
 from pyburnonnx.passes.rewriting import Findings, Rewriter, Rules
-from pyburnonnx.passes.schedule import schedule
-from pyburnonnx.passes.stock import use_best_calls
+from pyburnonnx.passes.simplify import attention, patterns
+from pyburnonnx.passes.simplify.aliases import remove_aliases
+from pyburnonnx.passes.simplify.chains import fuse_chains
+from pyburnonnx.passes.simplify.dead_code import remove_dead_code, uses_and_sizes
+from pyburnonnx.passes.simplify.near_misses import near_misses
+from pyburnonnx.passes.simplify.once import can_keep_decoded, decode_once
+from pyburnonnx.passes.structure import weights
+from pyburnonnx.passes.structure.fields import Tree
+from pyburnonnx.passes.structure.layout import store_by_column
+from pyburnonnx.passes.structure.modules import Modules
+from pyburnonnx.passes.structure.partition import partition
+from pyburnonnx.passes.structure.repeats import fold_repeats
+from pyburnonnx.passes.structure.schedule import schedule
 from pyburnonnx.settings import Settings
 
 
+def _check(body: Block, after: str) -> None:
+    if os.environ.get("PYBURNONNX_VERIFY_IR"):
+        verify(body, after)
+
+
 def optimise(body: Block, settings: Settings) -> Findings:
+    """Find the layers, and move constant arithmetic into their weights."""
     findings = Findings()
+
+    def clean_up() -> None:
+        remove_aliases(body)
+        _check(body, "removing aliases")
+        remove_dead_code(body, uses_and_sizes)
+        _check(body, "removing dead code")
 
     def rewrite(rules: Rules) -> None:
         before = findings.made.total()
         Rewriter(body, rules, findings)
         if findings.made.total() > before:
-            remove_aliases(body)
-            remove_dead_code(body, uses_and_sizes)
+            _check(body, "rewriting")
+            clean_up()
 
-    remove_aliases(body)
-    remove_dead_code(body, uses_and_sizes)
+    _check(body, "tracing")
+    clean_up()
     with building(settings):
         rewrite(weights.BIASES)
         if settings.simplify:
             rewrite(weights.RESHAPES)
             rewrite(patterns.RULES)
             rewrite(weights.RESHAPES)
-            rewrite(patterns.HEADS)
+            rewrite(attention.HEADS)
             rewrite(weights.tie_weights(body))
             rewrite(weights.RULES)
     remove_dead_code(body)
+    _check(body, "removing unused sizes")
     if settings.simplify:
         schedule(body)
-        findings.missed = list(patterns.near_misses(body))
-    if not settings.kernels:
-        use_best_calls(body)
+        store_by_column(body)
+        _check(body, "scheduling")
+        findings.missed = list(near_misses(body))
     return findings
 
 
-def structure(body: Block, settings: Settings) -> None:
-    """Make a tree of modules. A chain of kernels must end with its module, so they are chosen last."""
+def structure(body: Block, settings: Settings) -> Tree:
+    """Make the tree of modules, which fixes every key. What follows works inside one module, and moves no key."""
     keeps_decoded = settings.kernels and can_keep_decoded(body)
     if settings.partition:
         modules = Modules(body, settings)
         if settings.simplify:
             fold_repeats(body, modules)
+            _check(body, "folding repeats")
         partition(body, modules)
+        _check(body, "partitioning")
+    tree = Tree(body, settings)
     if keeps_decoded:
         for block in every_block(body):
             decode_once(block)
+        _check(body, "decoding weights once")
     if settings.kernels:
         for block in every_block(body):
-            use_kernels(block)
+            fuse_chains(block)
+        _check(body, "fusing chains")
+    return tree

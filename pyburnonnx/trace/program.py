@@ -1,7 +1,5 @@
 """Traces a whole model."""
 
-from typing import Any
-
 from pyburnonnx.errors import Blocker, InvalidModelError, Refusal, UnsupportedModelError, printable, quoted
 from pyburnonnx.frontend.load import Model
 from pyburnonnx.ir.builder import builder, building
@@ -9,12 +7,13 @@ from pyburnonnx.ir.program import Program
 from pyburnonnx.ir.values import Tensor
 from pyburnonnx.settings import Settings
 from pyburnonnx.trace.signature import Signature, check_settings, declared
-from pyburnonnx.trace.tracer import BLOCKED, Tracer, next_guesses
+from pyburnonnx.trace.tracer import BLOCKED, Traced, Tracer, next_guesses
 
 MOST_ATTEMPTS = 64  # at choosing among branches that differ in rank
 
 
 def trace(model: Model, settings: Settings) -> Program:
+    """The program that computes the model's outputs, or else an error with every blocker."""
     check_settings(model.graph, settings)
     guesses: list[bool] | None = []
     blockers: list[Blocker] = []
@@ -36,7 +35,7 @@ def trace(model: Model, settings: Settings) -> Program:
 def _attempt(tracer: Tracer, settings: Settings) -> Program:
     graph, program = tracer.model.graph, Program(builder().block, [], [])
     signature = Signature(graph)
-    inputs: list[Any] = []
+    inputs: list[Traced] = []
     for port in graph.inputs:
         try:
             program.inputs.append(declared(port.name, port.type, settings))
@@ -46,7 +45,7 @@ def _attempt(tracer: Tracer, settings: Settings) -> Program:
             inputs.append(BLOCKED)
     for port, value in zip(graph.outputs, tracer.trace(inputs)):
         try:
-            if value is not BLOCKED:
+            if value is not BLOCKED and value is not None:
                 program.outputs.append(signature.result(port.name, value))
         except Refusal as refusal:
             tracer.blockers[Blocker("output", quoted(port.name), str(refusal))] = None

@@ -9,7 +9,8 @@ from onnx import FunctionProto, TensorProto, TypeProto, defs, helper, numpy_help
 from pyburnonnx.algebra.forms import form_of
 from pyburnonnx.errors import Refusal, quoted
 from pyburnonnx.frontend.model import Graph, Operation
-from pyburnonnx.ir.values import OptionalType, SequenceType, Value
+from pyburnonnx.ir.values import AnyValue, OptionalType, SequenceType, Value
+from pyburnonnx.ops.registry import Values
 
 SINGLE = defs.OpSchema.FormalParameterOption.Single
 
@@ -26,7 +27,7 @@ def _formal_inputs(domain: str, op: str) -> list[tuple[str, bool, set[str]]]:
     return [(x.name, x.option == SINGLE, set(x.types)) for x in schema.inputs] if schema else []
 
 
-def _type_name(x: Any) -> str:
+def _type_name(x: AnyValue) -> str:
     form = x if isinstance(x, Value) else form_of(x)
     content = form.content if isinstance(form, OptionalType) else form
     name = f"tensor({TensorProto.DataType.Name(content.dtype.value).lower()})"
@@ -34,7 +35,7 @@ def _type_name(x: Any) -> str:
     return name if content is form else f"optional({name})"
 
 
-def check_inputs(operation: Operation, inputs: list[Any]) -> None:
+def check_inputs(operation: Operation, inputs: Values) -> None:
     """Refuse types that the operator is not defined for; the Rust for them would not compile."""
     for k, (name, required, types) in enumerate(_formal_inputs(operation.domain, operation.op)):
         x = inputs[k] if k < len(inputs) else None
@@ -49,7 +50,7 @@ def has_body(operation: Operation) -> bool:
     return schema is not None and (schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
 
 
-def body_of(operation: Operation, inputs: list[Any]) -> FunctionProto:
+def body_of(operation: Operation, inputs: Values) -> FunctionProto:
     """The function that defines an operator, with the defaults of its attributes."""
     schema: Any = schema_of(operation.domain, operation.op, operation.opset)
     for name in operation.attributes.keys() - schema.attributes.keys():
@@ -71,13 +72,13 @@ def body_of(operation: Operation, inputs: list[Any]) -> FunctionProto:
     return function
 
 
-def _as_proto(attribute: Any) -> Any:
+def _as_proto(attribute: object) -> object:
     if isinstance(attribute, np.ndarray):
         return numpy_helper.from_array(attribute)
     return attribute.proto if isinstance(attribute, Graph) else attribute
 
 
-def _type_proto(x: Any) -> TypeProto:
+def _type_proto(x: AnyValue | None) -> TypeProto:
     if not isinstance(x, Value):
         return TypeProto()
     return helper.make_tensor_type_proto(x.dtype.value, [dim if isinstance(dim, int) else None for dim in x.shape])

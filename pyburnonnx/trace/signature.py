@@ -1,40 +1,27 @@
 """The boundary of `forward`: which Rust type each input and output has, and the checks of the inputs' sizes."""
 
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from onnx import TypeProto
 
-from pyburnonnx.algebra.forms import HostType, arguments, form_of, received, variables_for
+from pyburnonnx.algebra.forms import Form, HostType, arguments, form_of, received, variables_for
 from pyburnonnx.algebra.homes import MOST_ON_HOST, elements
 from pyburnonnx.errors import Refusal, UsageError, quoted
 from pyburnonnx.frontend.model import Graph
 from pyburnonnx.ir.builder import builder
+from pyburnonnx.ir.control import CheckShape, Dims
 from pyburnonnx.ir.dtypes import I64, DType
-from pyburnonnx.ir.graph import Node, Variable
+from pyburnonnx.ir.graph import Argument, Node, Variable
+from pyburnonnx.ir.ops import Helper
 from pyburnonnx.ir.program import Port
-from pyburnonnx.ir.scalars import LONGEST_AXIS, Native, Scalar, Size
-from pyburnonnx.ir.values import Maps, Opaque, OptionalType, SequenceType, Tensor, TensorType, Value
+from pyburnonnx.ir.scalars import LONGEST_AXIS, Dim, Native, Scalar, Size
+from pyburnonnx.ir.values import AnyValue, Maps, OptionalType, SequenceType, ShapeArray, Tensor, TensorType, Value
 from pyburnonnx.settings import Settings
 
 # A result of these is a shape if an input is one.
-KEEP_SHAPES = {
-    "Abs",
-    "Add",
-    "Cast",
-    "Concat",
-    "Div",
-    "Gather",
-    "Identity",
-    "Max",
-    "Min",
-    "Mod",
-    "Mul",
-    "Neg",
-    "Slice",
-    "Sub",
-}
+KEEP_SHAPES = {"Abs", "Add", "Cast", "Concat", "Div", "Gather", "Identity", "Max", "Min", "Mod", "Mul", "Neg"}
+KEEP_SHAPES |= {"Slice", "Sub"}
 
 MADE_UP_LABEL = re.compile(r"^unk_+\d+$|^s\d+$|dynamic_?(dimension|axes)", re.IGNORECASE)
 
@@ -54,13 +41,15 @@ def declared(name: str, proto: TypeProto, settings: Settings) -> Port:
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else str(dim.dim_param)
         for dim in proto.tensor_type.shape.dim
     ]
-    shape = tuple(settings.dims.get(dim, dim) for dim in settings.shapes.get(name, recorded))  # type: ignore[arg-type]
+    given = settings.shapes.get(name, recorded)
+    shape = tuple(settings.dims.get(dim, dim) if isinstance(dim, str) else dim for dim in given)
     if any(isinstance(dim, int) and dim > LONGEST_AXIS for dim in shape):
         raise Refusal(f"it has an axis longer than the limit of {LONGEST_AXIS:,}")
     return Port(name, dtype, shape, tuple(wrappers))
 
 
 def check_settings(graph: Graph, settings: Settings) -> None:
+    """Refuse a setting that names an input or a size which the model lacks."""
     names = [port.name for port in graph.inputs]
     labels = {dim.dim_param for port in graph.inputs for dim in port.type.tensor_type.shape.dim}
     labels |= {str(dim) for shape in settings.shapes.values() for dim in shape if isinstance(dim, str)}
@@ -76,62 +65,66 @@ class Signature:
     def __init__(self, graph: Graph) -> None:
         self._tensors: list[tuple[Tensor, Port]] = []
         self._measured = 0  # how many nodes the inputs took
-        self._shapes = {op.inputs[0] for op in graph.operations if op.op == "ConstantOfShape" and op.inputs}
-        for op in graph.operations:
-            if op.op == "Shape" or (
-                op.op in KEEP_SHAPES
-                and self._shapes.intersection(op.reads()[: 1 if op.op in ("Gather", "Slice") else None])
-            ):
-                self._shapes.update(op.outputs)
+        self._shapes = _values_that_are_shapes(graph)
 
-    def parameter(self, port: Port) -> Any:
+    def parameter(self, port: Port) -> AnyValue:
         """Add a parameter to `forward`, and return its value."""
-        open_shape = tuple(dim if isinstance(dim, int) else None for dim in port.shape)
-        form: Any = (SequenceType if "sequence" in port.wrappers else TensorType)(port.dtype, open_shape)
-        if "optional" in port.wrappers:
-            form = OptionalType(form)
-        elif not port.wrappers and (not port.shape or self._is_shape(port.name, port.dtype, port.shape)):
-            form = HostType(port.dtype, form.shape)
+        form = self._form(port)
         variables = variables_for(form, port.name)
-        parameter: Variable = variables[0]
+        parameter = variables[0]
         if isinstance(form, HostType) and form.shape:
-            parameter = Opaque(f"[i64; {len(variables)}]", True, port.name)
-            builder().append(Node("elements", "{}", (parameter,), [*variables], unpack="array"))
-        elif isinstance(parameter, Tensor):
-            self._measure(parameter, port)
+            parameter = ShapeArray(len(variables), port.name)
+            builder().append(Node(Helper("unpack_shape", (parameter,)), [*variables]))
+        value = self._measured_input(parameter, port) if isinstance(parameter, Tensor) else received(variables, form)
         builder().block.parameters.append(parameter)
         self._measured = len(builder().block.nodes)
-        return received(variables, form)
+        return value
 
-    def _is_shape(self, name: str, dtype: DType, shape: tuple[Any, ...]) -> bool:
+    def _form(self, port: Port) -> Form:
+        if not port.wrappers and (not port.shape or self._is_shape(port.name, port.dtype, port.shape)):
+            return HostType(port.dtype, tuple(map(int, port.shape)))
+        shape = tuple(dim if isinstance(dim, int) else None for dim in port.shape)
+        form = SequenceType(port.dtype, shape) if "sequence" in port.wrappers else TensorType(port.dtype, shape)
+        return OptionalType(form) if "optional" in port.wrappers else form
+
+    def _is_shape(self, name: str, dtype: DType, shape: Sequence[Dim | str]) -> bool:
         return name in self._shapes and dtype is I64 and len(shape) == 1 and shape[0] in range(1, MOST_ON_HOST + 1)
 
-    def _measure(self, tensor: Tensor, port: Port) -> None:
-        axes = [None if isinstance(dim, int) else _axis(dim, k, tensor.rank) for k, dim in enumerate(port.shape)]
+    def _measured_input(self, tensor: Tensor, port: Port) -> Tensor:
+        axes = [None if isinstance(dim, int) else _axis(dim, k, len(port.shape)) for k, dim in enumerate(port.shape)]
         tensor.shape = tuple(Size.of(axis) if axis else int(dim) for axis, dim in zip(axes, port.shape))
-        builder().append(Node("dims", "{:ref}.dims()", (tensor,), [*axes], unpack="array"))
+        builder().append(Node(Dims(tensor), [*axes]))
         self._tensors.append((tensor, port))
+        return tensor
 
-    def result(self, name: str, x: Any) -> Port:
+    def result(self, name: str, x: AnyValue) -> Port:
         """Add a result to `forward`."""
-        results = builder().block.results
+        result = self._handed_over(name, x)
+        builder().block.results.append(result)
         if isinstance(x, Maps):
-            results.append(x)
             return Port(name, x.dtype, (), ("maps",))
-        if isinstance(x, Value) and not x.rank:
-            results.append(Native(elements(x).item(), x.dtype))
-        elif isinstance(x, Value) and self._is_shape(name, x.dtype, x.shape) and not isinstance(x, Tensor):
-            listed = [Native(element, I64) for element in elements(x)]
-            results.append(builder().append(Node("shape", "{}", (listed,), [Opaque(f"[i64; {x.size}]", True)])).output)
-        else:
-            results += arguments(x, TensorType(x.dtype, x.shape) if isinstance(x, Value) else form_of(x))
-        if isinstance(results[-1], Variable) and results[-1].producer:
-            results[-1].hint = results[-1].hint or name
+        if isinstance(result, Variable) and result.producer:
+            result.hint = result.hint or name
         form, wrappers = form_of(x), []
         if isinstance(form, OptionalType):
             form, wrappers = form.content, ["optional"]
-        wrappers += ["sequence"] * isinstance(form, SequenceType)
+        if isinstance(form, SequenceType):
+            wrappers.append("sequence")
         return Port(name, form.dtype, tuple(map(_described, form.shape or ())), tuple(wrappers))
+
+    def _handed_over(self, name: str, x: AnyValue) -> Argument:
+        if isinstance(x, Maps):
+            return x
+        if not isinstance(x, Value):
+            return arguments(x, form_of(x))[0]
+        if not x.rank:
+            return Native(elements(x).item(), x.dtype)
+        if self._is_shape(name, x.dtype, x.shape) and not isinstance(x, Tensor):
+            listed = tuple(Native(element, I64) for element in elements(x))
+            array = ShapeArray(len(listed))
+            builder().append(Node(Helper("pack_shape", (listed,)), [array]))
+            return array
+        return arguments(x, TensorType(x.dtype, x.shape))[0]
 
     def finish(self) -> None:
         """Check the inputs' sizes, now that tracing has shown which of them must be equal."""
@@ -139,22 +132,32 @@ class Signature:
 
     def _checks(self) -> Iterator[Node]:
         for tensor, port in self._tensors:
-            if not all(
-                isinstance(dim, Size) and dim.scalar and dim.scalar.same_as is dim.scalar for dim in tensor.shape
-            ):
-                message = f"input `{re.sub(r'[^A-Za-z0-9_./:-]', '_', port.name)[:80]}` has the wrong shape"
-                yield Node(
-                    "assert", f'assert_eq!({{:ref}}.dims(), {{}}, "{message}")', (tensor, list(tensor.shape)), []
-                )
+            if not all(map(_is_free, tensor.shape)):
+                yield Node(CheckShape(tensor, tensor.shape, port.name), [])
+
+
+def _is_free(dim: Dim) -> bool:
+    """Whether an input's axis may have any size."""
+    return isinstance(dim, Size) and dim.scalar is not None and dim.scalar.same_as is dim.scalar
+
+
+def _values_that_are_shapes(graph: Graph) -> set[str]:
+    """Those that are fed to ConstantOfShape or come from Shape, as burn-onnx has it."""
+    shapes = {name for op in graph.operations if op.op == "ConstantOfShape" for name in op.reads()[:1]}
+    for op in graph.operations:
+        sources = op.reads()[:1] if op.op in ("Gather", "Slice") else op.reads()
+        if op.op == "Shape" or (op.op in KEEP_SHAPES and shapes.intersection(sources)):
+            shapes.update(op.outputs)
+    return shapes
 
 
 def _axis(label: str, position: int, rank: int) -> Scalar:
     usual = "batch" if position == 0 < rank - 1 else f"size_{position}"
-    axis = Scalar("usize", hint=usual if MADE_UP_LABEL.search(label) else label)
+    axis = Scalar(hint=usual if MADE_UP_LABEL.search(label) else label)
     # Exporters use these for "any size", so two such axes have nothing in common.
     axis.label = "" if label.lower() in ("?", "-1", "none", "unk", "dynamic") else label
     return axis
 
 
-def _described(dim: Any) -> int | str:
+def _described(dim: Dim | None) -> int | str:
     return dim if isinstance(dim, int) else "?" if dim is None or "?" in str(dim) else str(dim)

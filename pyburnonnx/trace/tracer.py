@@ -2,10 +2,11 @@
 
 import itertools
 from collections import ChainMap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from enum import Enum, auto
 from functools import partial
-from typing import Any
+from typing import Final, Literal, TypeAlias
 
 from onnx import FunctionProto
 
@@ -19,19 +20,28 @@ from pyburnonnx.ir.builder import builder
 from pyburnonnx.ir.dtypes import BOOL, Array
 from pyburnonnx.ir.graph import Origin
 from pyburnonnx.ir.scalars import Scalar
-from pyburnonnx.ir.values import Constant, Value
-from pyburnonnx.ops.registry import OPERATORS, Site
+from pyburnonnx.ir.values import AnyValue, Constant
+from pyburnonnx.ops.registry import OPERATORS, Site, Values
 from pyburnonnx.trace import schemas
-from pyburnonnx.trace.custom import UnknownOperator, apply_custom, custom_op_for
+from pyburnonnx.trace.custom import Lowering, UnknownOperator, apply_custom, custom_op_for
 
 DEEPEST_NESTING = 32  # of subgraphs and function calls
 MOST_OPERATIONS = 2_000_000  # with every function call expanded
 MOST_FORKS, LONGEST_FORK = 8, 100  # how often, and for how many nodes, the rest of a graph is written twice
 SMALL_CONSTANT = 2**24  # bytes; Constant nodes up to this size are merged if they are equal
 
-BLOCKED = object()  # stands for a value that a blocker keeps from being computed
 # What an operator raises on operands that ONNX's rules forbid, such as a kernel of the wrong rank.
 MALFORMED = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError, RuntimeError)
+
+
+class Missing(Enum):
+    BLOCKED = auto()
+
+
+BLOCKED: Final = Missing.BLOCKED  # stands for a value that a blocker keeps from being computed
+Traced: TypeAlias = AnyValue | Literal[Missing.BLOCKED] | None
+Scope: TypeAlias = ChainMap[str, Traced]
+FunctionName: TypeAlias = tuple[str, str]
 
 
 class Blocked(Exception):
@@ -43,26 +53,24 @@ class Tracer:
         self.model = model
         self.blockers: dict[Blocker, None] = {}
         self.guesses: list[bool] = []  # those that were made before the first blocker
-        self.values: dict[str, Any] = {}  # of the main graph
+        self.values: dict[str, Traced] = {}  # of the main graph
         self._planned = guesses
-        self._constants: dict[Any, Constant] = {}
-        self._calls: list[Any] = []
+        self._constants: dict[Hashable, Constant] = {}
+        self._calls: list[FunctionName | None] = []  # None for a subgraph
         self._numbers = itertools.count(1)
         self._steps = self._forks = 0
 
-    def trace(self, inputs: Sequence[Any]) -> list[Any]:
+    def trace(self, inputs: Sequence[Traced]) -> Sequence[Traced]:
         return self._graph(self.model.graph, inputs, ChainMap(self.values))
 
-    def _graph(
-        self, graph: Graph, inputs: Sequence[Any], values: ChainMap[str, Any], inline: bool = False
-    ) -> list[Any]:
+    def _graph(self, graph: Graph, inputs: Sequence[Traced], values: Scope, inline: bool = False) -> Sequence[Traced]:
         """An `inline` graph is traced into the block of the node that holds it."""
         values.update(zip((port.name for port in graph.inputs), inputs))
         for name, array in graph.initializers.items():
             values[name] = self._constant(array, name)
         return self._rest(graph, 0, values, inline)
 
-    def _rest(self, graph: Graph, position: int, values: ChainMap[str, Any], inline: bool = False) -> list[Any]:
+    def _rest(self, graph: Graph, position: int, values: Scope, inline: bool = False) -> Sequence[Traced]:
         """The graph's outputs, from the operation at `position` on."""
         while position < len(graph.operations):
             operation = graph.operations[position]
@@ -77,13 +85,11 @@ class Tracer:
                 self._guess(undecided.condition)
         return [values[port.name] for port in graph.outputs]
 
-    def _both_ways(
-        self, condition: Scalar, graph: Graph, position: int, values: ChainMap[str, Any]
-    ) -> list[Any] | None:
+    def _both_ways(self, condition: Scalar, graph: Graph, position: int, values: Scope) -> Sequence[Traced] | None:
         """A short rest of a graph can go into both branches, if its outputs then agree in rank."""
 
-        def arm() -> list[Any]:
-            return _unblocked(self._rest(graph, position, values.new_child()))
+        def arm() -> list[AnyValue]:
+            return [x for x in _unblocked(self._rest(graph, position, values.new_child())) if x is not None]
 
         self._forks += 1
         if self._forks > MOST_FORKS or len(graph.operations) - position > LONGEST_FORK:
@@ -107,7 +113,7 @@ class Tracer:
         )
         assume(condition, holds)
 
-    def _constant(self, array: Array, name: str) -> Any:
+    def _constant(self, array: Array, name: str) -> Traced:
         """One value for each array, however often its graph is traced."""
         if id(array) not in self._constants:
             try:
@@ -117,7 +123,7 @@ class Tracer:
                 return BLOCKED
         return self._constants[id(array)]
 
-    def _step(self, operation: Operation, values: ChainMap[str, Any]) -> list[Any]:
+    def _step(self, operation: Operation, values: Scope) -> Sequence[Traced]:
         self._steps += 1
         if self._steps > MOST_OPERATIONS:
             raise InvalidModelError(f"its functions and loops expand to over {MOST_OPERATIONS:,} nodes, the limit")
@@ -130,9 +136,9 @@ class Tracer:
             inputs = [(values[x] if x else None) if isinstance(x, str) else Constant(x) for x in operation.inputs]
             if any(x is BLOCKED for x in inputs):
                 self._survey(operation.subgraphs)
-                raise Blocked
-            schemas.check_inputs(operation, inputs)
-            return lower(inputs)
+            given = _unblocked(inputs)
+            schemas.check_inputs(operation, given)
+            return lower(given)
         except Blocked:
             pass
         except Refusal as refusal:
@@ -155,12 +161,12 @@ class Tracer:
                 self._block(operation, str(refusal))
             self._survey(operation.subgraphs)
 
-    def _lowering(self, operation: Operation, values: ChainMap[str, Any]) -> Callable[[list[Any]], list[Any]]:
+    def _lowering(self, operation: Operation, values: Scope) -> Lowering:
         if custom := custom_op_for(operation):
             return lambda inputs: apply_custom(custom, operation, inputs, partial(self._built_in, operation, values))
         return self._built_in(operation, values)
 
-    def _built_in(self, operation: Operation, values: ChainMap[str, Any]) -> Callable[[list[Any]], list[Any]]:
+    def _built_in(self, operation: Operation, values: Scope) -> Lowering:
         key = operation.domain, operation.op
         if key in OPERATORS and not (key in self.model.functions and operation.domain):
             OPERATORS[key].check(operation.attributes)
@@ -171,24 +177,26 @@ class Tracer:
             return lambda inputs: self._call(schemas.body_of(operation, inputs), operation, inputs)
         raise UnknownOperator("it is not supported; export the model without it, or supply it with --custom-op")
 
-    def _apply(self, operation: Operation, inputs: list[Any], values: ChainMap[str, Any]) -> list[Any]:
+    def _apply(self, operation: Operation, inputs: Values, values: Scope) -> Values:
         block = builder().block
 
-        def subgraph(graph: Graph) -> Callable[..., list[Any]]:
+        def subgraph(graph: Graph) -> Callable[..., Values]:
             return lambda *arguments: self._nested(None, graph, arguments, values.new_child(), builder().block is block)
 
         attributes = {name: subgraph(a) if isinstance(a, Graph) else a for name, a in operation.attributes.items()}
         site = Site(operation.outputs, operation.opset)
         outputs = OPERATORS[operation.domain, operation.op](inputs, attributes, site)
-        return [self._literal(outputs[0], operation)] if operation.op == "Constant" else outputs
+        if operation.op == "Constant" and isinstance(outputs[0], Constant):
+            return [self._literal(outputs[0], operation)]
+        return outputs
 
-    def _literal(self, x: Constant, operation: Operation) -> Value:
+    def _literal(self, x: Constant, operation: Operation) -> Constant:
         """The value of a Constant node. Equal ones are one value, so that what they feed is computed once."""
         key = (x.dtype, x.shape, x.array.tobytes()) if x.array.nbytes <= SMALL_CONSTANT else id(x.array)
         x.number, x.name = next(self._numbers), operation.outputs[0]
         return self._constants.setdefault(key, x)
 
-    def _call(self, function: FunctionProto, operation: Operation, inputs: list[Any]) -> list[Any]:
+    def _call(self, function: FunctionProto, operation: Operation, inputs: Values) -> Values:
         key = operation.domain, operation.op
         if key in self._calls:
             raise InvalidModelError(f"function {quoted(operation.op)} calls itself")
@@ -199,8 +207,8 @@ class Tracer:
         return [results.pop(0) if name else None for name in operation.outputs]
 
     def _nested(
-        self, call: Any, graph: Graph, inputs: Sequence[Any], values: ChainMap[str, Any], inline: bool
-    ) -> list[Any]:
+        self, call: FunctionName | None, graph: Graph, inputs: Sequence[Traced], values: Scope, inline: bool
+    ) -> Values:
         if len(self._calls) >= DEEPEST_NESTING:
             raise InvalidModelError(f"its subgraphs and functions nest deeper than the limit of {DEEPEST_NESTING}")
         if len(inputs) != len(graph.inputs):
@@ -215,10 +223,11 @@ class Tracer:
         return _unblocked(results)
 
 
-def _unblocked(results: list[Any]) -> list[Any]:
-    if any(x is BLOCKED for x in results):
+def _unblocked(values: Sequence[Traced]) -> Values:
+    known = [x for x in values if x is not BLOCKED]
+    if len(known) < len(values):
         raise Blocked
-    return results
+    return known
 
 
 def next_guesses(failed: Sequence[bool]) -> list[bool] | None:

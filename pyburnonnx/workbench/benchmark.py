@@ -3,7 +3,7 @@
 import multiprocessing
 import re
 import time
-from collections import Counter
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,8 @@ import numpy as np
 from pyburnonnx.compiler import Conversion, convert
 from pyburnonnx.errors import ModelPanicError
 from pyburnonnx.frontend.load import ModelSource
-from pyburnonnx.ir.graph import Node
+from pyburnonnx.ir.graph import Effect, Node
+from pyburnonnx.ir.ops import Helper
 from pyburnonnx.ir.program import Program
 from pyburnonnx.ir.values import Tensor
 from pyburnonnx.parity.cargo import require_cargo
@@ -111,14 +112,15 @@ def _profile(conversion: Conversion, backend: Backend, feed: Inputs, seconds: fl
         nodes, program.body.nodes = program.body.nodes, []
         for node in nodes:
             program.body.nodes.append(node)
-            if x := next(([x] for x in node.outputs if isinstance(x, Tensor)), None):
-                program.body.nodes.append(Node("tick", "crate::wire::tick({}, &{:ref})", (len(labels), *x), []))
+            if tensors := [x for x in node.outputs if isinstance(x, Tensor)]:
+                program.body.nodes.append(Node(Helper("tick", (len(labels), tensors[0]), Effect.REPORTS), []))
                 scope = node.origin.scope if node.origin else ()
-                labels.append((".".join("*" if part.isdigit() else part for part in scope), node.op))
+                labels.append((".".join("*" if part.isdigit() else part for part in scope), node.op.name))
 
     measured = _measure(convert(conversion.model, conversion.settings, flat=add_ticks), backend, feed, seconds)
-    totals: Counter[tuple[str, str]] = Counter()
+    totals = defaultdict[tuple[str, str], float](float)
     for k, spent in measured.ticks.items():
-        totals[labels[k]] += spent  # type: ignore[assignment]
-    calls = len(measured.call_seconds)
-    return [LayerTime(*label, spent * 1e3 / calls, spent / totals.total()) for label, spent in totals.most_common()]
+        totals[labels[k]] += spent
+    calls, whole = len(measured.call_seconds), sum(totals.values())
+    slowest_first = sorted(totals, key=totals.__getitem__, reverse=True)
+    return [LayerTime(*label, totals[label] * 1e3 / calls, totals[label] / whole) for label in slowest_first]

@@ -6,19 +6,19 @@ from pathlib import Path
 import numpy as np
 
 from pyburnonnx.compiler import Conversion, convert
-from pyburnonnx.emit import literals
-from pyburnonnx.emit.names import KEYWORDS, identifier
 from pyburnonnx.errors import OutputError, ReferenceRunError, printable
 from pyburnonnx.files import Content, write_files
 from pyburnonnx.frontend.load import ModelSource
 from pyburnonnx.ir.dtypes import BOOL, Array
 from pyburnonnx.ir.program import Port
+from pyburnonnx.names import KEYWORDS, identifier
 from pyburnonnx.parity.cargo import kernel_crate
 from pyburnonnx.parity.compare import Tolerance, flattened
 from pyburnonnx.parity.reference import Reference
 from pyburnonnx.parity.samples import Inputs, check_repeatable, made_up, with_results
 from pyburnonnx.parity.values import ModelValue
 from pyburnonnx.settings import VERSION, Settings
+from pyburnonnx.targets import literals
 from pyburnonnx.workbench.verification import GivenInputs, given_inputs, tolerances_for
 from rust_templates import render
 

@@ -3,16 +3,16 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, helper, load_model, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper, load_model, numpy_helper
 
 from pyburnonnx.compiler import Conversion, convert
 from pyburnonnx.emit.body import MARK
 from pyburnonnx.files import Content, write_files
 from pyburnonnx.frontend.load import ModelSource
-from pyburnonnx.ir.graph import Node
+from pyburnonnx.ir.graph import Effect, Node
+from pyburnonnx.ir.ops import Helper
 from pyburnonnx.ir.program import Program
 from pyburnonnx.ir.values import Tensor
 from pyburnonnx.parity.compare import Tolerance, compare, is_unsteady
@@ -49,7 +49,7 @@ def locate(
         for node in nodes:
             program.body.nodes.append(node)
             for x in (x for x in node.outputs if isinstance(x, Tensor) and x.labels):
-                program.body.nodes.append(Node("probe", "crate::wire::probe({}, &{:ref})", (len(probed), x), []))
+                program.body.nodes.append(Node(Helper("probe", (len(probed), x), Effect.REPORTS), []))
                 probed.append(x)
 
     result = compile_one(convert(conversion.model, conversion.settings, flat=add_probes), backend).measure(inputs)
@@ -117,7 +117,7 @@ def _small_model(
     ]
     inputs, weights = [name for name in needed if name in agreed], conversion.model.graph.initializers
 
-    def described(name: str) -> Any:
+    def described(name: str) -> ValueInfoProto:
         array = np.asarray(values[name])
         return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
 

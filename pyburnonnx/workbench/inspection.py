@@ -6,14 +6,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from pyburnonnx.compiler import Conversion, convert
-from pyburnonnx.emit.source import Module, Source
+from pyburnonnx.emit.structs import declaration_of
 from pyburnonnx.errors import Blocker, UnsupportedModelError
 from pyburnonnx.frontend.load import ModelSource, load
 from pyburnonnx.frontend.model import Graph
+from pyburnonnx.ir import layers, ops
 from pyburnonnx.ir.graph import Node
+from pyburnonnx.ir.modules import Submodule
 from pyburnonnx.ir.program import Program
 from pyburnonnx.ir.scalars import Dim, Size, product
+from pyburnonnx.ir.values import Tensor
+from pyburnonnx.passes.structure.fields import Module, Tree
 from pyburnonnx.settings import Settings
+from pyburnonnx.targets.target import Target
 
 
 @dataclass
@@ -72,7 +77,7 @@ def _describe(conversion: Conversion, result: Inspection) -> None:
     result.outputs = {port.name: str(port) for port in conversion.program.outputs}
     result.fusions, result.missed_fusions = dict(conversion.findings.made.most_common()), conversion.findings.missed
     result.read_backs, result.rust = conversion.read_backs(), conversion.rust()
-    result.modules = _part("model", conversion.source.root, 1, conversion.source)
+    result.modules = _part("model", conversion.tree.root, 1, conversion.tree)
 
 
 def _graphs(graph: Graph) -> Iterator[Graph]:
@@ -82,26 +87,29 @@ def _graphs(graph: Graph) -> Iterator[Graph]:
             yield from _graphs(subgraph)
 
 
-def _part(name: str, module: Module, instances: int, source: Source) -> Part:
-    parts = [
-        _part(f.name, source.modules[f.submodule.type], len(f.submodule.instances), source)
-        if f.submodule
-        else Part(f.name, f.type, sum(x.constant.array.size for x in f.weights.values()))
-        for f in module.fields
-    ]
+def _part(name: str, module: Module, instances: int, tree: Tree) -> Part:
+    parts, target = [], Target(Settings())
+    for member in module.fields:
+        if isinstance(inner := member.content, Submodule):
+            parts.append(_part(member.name, tree.modules[inner.type], len(inner.instances), tree))
+        else:
+            parameters = sum(x.constant.array.size for x in member.weights.values())
+            parts.append(Part(member.name, declaration_of(member, target).type, parameters))
     return Part(name, module.name, instances * sum(part.parameters for part in parts), instances, parts)
 
 
 def _multiply_adds(node: Node) -> Dim:
+    if not (node.outputs and isinstance(output := node.outputs[0], Tensor)):
+        return 0
     match node.op:
-        case "linear" | "matmul" | "integer_linear" | "quantized_linear" | "packed_linear":
-            return node.output.size * node.args[0].shape[-1]  # type: ignore[no-any-return]
-        case "conv":
-            return node.output.size * product(node.args[1].shape[1:])  # type: ignore[no-any-return]
-        case "conv_transpose":
-            return node.args[0].size * product(node.args[1].shape[1:])  # type: ignore[no-any-return]
-        case "attend" | "attend_or_zero":
-            return (node.args[0].size + node.output.size) * node.args[1].shape[2]  # type: ignore[no-any-return]
+        case layers.Linear(x) | ops.MatMul(x) | ops.IntegerLinear(x) | ops.QuantizedLinear(x) | ops.PackedLinear(x):
+            return output.size * x.shape[-1]
+        case layers.Conv(_, weight):
+            return output.size * product(weight.shape[1:])
+        case layers.ConvTranspose(x, weight):
+            return x.size * product(weight.shape[1:])
+        case ops.Attention(query, key):
+            return (query.size + output.size) * key.shape[2]
     return 0
 
 

@@ -1,3 +1,4 @@
+// helper gelu_erf: gelu, map_values, polynomial
 /// `gelu`, by a formula with an error of 1.5e-7 (Abramowitz and Stegun, 26.2.19).
 fn gelu_erf<const D: usize>(x: Tensor<D>) -> Tensor<D> {
     map_values(x, gelu, |x| {
@@ -7,6 +8,7 @@ fn gelu_erf<const D: usize>(x: Tensor<D>) -> Tensor<D> {
     })
 }
 
+// helper gelu_tanh: map_values, quick_exp, sigmoid
 /// GELU in its approximation by `tanh`.
 fn gelu_tanh<const D: usize>(x: Tensor<D>) -> Tensor<D> {
     let on_device =
@@ -14,21 +16,25 @@ fn gelu_tanh<const D: usize>(x: Tensor<D>) -> Tensor<D> {
     map_values(x, on_device, |x| x / (1.0 + quick_exp((x * x * -0.07135481 - 1.5957692) * x)))
 }
 
+// helper logistic: map_values, quick_exp, sigmoid
 /// `sigmoid`.
 fn logistic<const D: usize>(x: Tensor<D>) -> Tensor<D> {
     map_values(x, sigmoid, |x| 1.0 / (1.0 + quick_exp(-x)))
 }
 
+// helper swish: map_values, quick_exp, silu
 /// `silu`.
 fn swish<const D: usize>(x: Tensor<D>) -> Tensor<D> {
     map_values(x, silu, |x| x / (1.0 + quick_exp(-x)))
 }
 
+// helper hard_swish: hard_sigmoid, map_values
 /// `x` times a ramp from 0 at -3 to 1 at 3.
 fn hard_swish<const D: usize>(x: Tensor<D>) -> Tensor<D> {
     map_values(x, |x| hard_sigmoid(x.clone(), 1.0 / 6.0, 0.5) * x, |x| x * (x * (1.0 / 6.0) + 0.5).clamp(0.0, 1.0))
 }
 
+// helper map_values: DType, on_flex
 /// `on_device(x)`. On flex, a loop over the buffer is several times as fast, once it is optimised.
 fn map_values<const D: usize>(
     x: Tensor<D>,
@@ -45,6 +51,7 @@ fn map_values<const D: usize>(
     Tensor::from_data(data, (&device, DType::F32))
 }
 
+// helper quick_exp: polynomial
 /// `x.exp()`, in a form that the compiler vectorises: a series times a power of two.
 #[inline]
 fn quick_exp(x: f32) -> f32 {
@@ -56,6 +63,7 @@ fn quick_exp(x: f32) -> f32 {
     series * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23)
 }
 
+// helper polynomial
 #[inline]
 fn polynomial(factors: [f32; 7], x: f32) -> f32 {
     factors[1..].iter().fold(factors[0], |sum, factor| sum * x + factor)

@@ -1,15 +1,18 @@
+// helper maximum: expanded
 /// The greater of two, or NaN if either is.
 fn maximum<const D: usize>(a: Tensor<D>, b: Tensor<D>) -> Tensor<D> {
     let takes_b = a.clone().lower(b.clone()).bool_or(b.clone().is_nan());
     expanded(a, takes_b.dims()).mask_where(takes_b, b)
 }
 
+// helper minimum: expanded
 /// The lesser of two, or NaN if either is.
 fn minimum<const D: usize>(a: Tensor<D>, b: Tensor<D>) -> Tensor<D> {
     let takes_b = a.clone().greater(b.clone()).bool_or(b.clone().is_nan());
     expanded(a, takes_b.dims()).mask_where(takes_b, b)
 }
 
+// helper broadcast_matmul: Numeric, broadcast_size
 /// `matmul`, also where the batch is empty.
 fn broadcast_matmul<const D: usize, K: Numeric>(a: Tensor<D, K>, b: Tensor<D, K>) -> Tensor<D, K> {
     let (left, right) = (a.dims(), b.dims());
@@ -21,6 +24,7 @@ fn broadcast_matmul<const D: usize, K: Numeric>(a: Tensor<D, K>, b: Tensor<D, K>
     Tensor::zeros(shape, (&a.device(), a.dtype()))
 }
 
+// helper reduce_or: Numeric
 /// Reduces each of `axes` to size 1. Over an empty axis the result is `of_nothing`.
 fn reduce_or<const D: usize, K: Numeric>(
     x: Tensor<D, K>,
@@ -36,6 +40,7 @@ fn reduce_or<const D: usize, K: Numeric>(
     Tensor::full(shape, of_nothing, (&x.device(), x.dtype()))
 }
 
+// helper determinants: DType, Reshaped
 /// The determinant of each matrix, by elimination with the largest pivot.
 fn determinants(mut x: Tensor<3>) -> Tensor<1> {
     let [batch, size, _] = x.dims();

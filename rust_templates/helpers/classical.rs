@@ -1,9 +1,11 @@
+// helper zip_map: BTreeMap, Vec, read_all
 /// A map from `labels` to scores for each row.
 fn zip_map<L: Ord + Clone, const N: usize>(scores: Tensor<2>, labels: [L; N]) -> Vec<BTreeMap<L, f32>> {
     let pairs = |row: &[f32]| labels.iter().cloned().zip(row.iter().copied()).collect();
     read_all(scores).chunks(N).map(pairs).collect()
 }
 
+// helper couple_pairs: DType, coupled, read_all
 /// Class probabilities from those of each pair of classes, by Wu, Lin and Weng's second method.
 fn couple_pairs(pairwise: Tensor<2>, classes: usize) -> Tensor<2> {
     let ([rows, pairs], device) = (pairwise.dims(), pairwise.device());
@@ -11,6 +13,7 @@ fn couple_pairs(pairwise: Tensor<2>, classes: usize) -> Tensor<2> {
     Tensor::from_data(TensorData::new(all, [rows, classes]), (&device, DType::F32))
 }
 
+// helper coupled: Vec, vec
 fn coupled(pairwise: &[f32], k: usize) -> Vec<f32> {
     let mut q = vec![vec![0.0; k]; k];
     for ((i, j), &r) in (0..k).flat_map(|i| (i + 1..k).map(move |j| (i, j))).zip(pairwise) {

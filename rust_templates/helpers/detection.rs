@@ -1,3 +1,4 @@
+// helper roi_align: Vec, bilinear_taps, ceil, read_all, stack_items, weighted_pixels
 /// Pools each box `[x1, y1, x2, y2]` of its image into `bins`, from bilinear samples.
 fn roi_align(
     x: Tensor<4>,
@@ -33,6 +34,7 @@ fn roi_align(
     stack_items(pooled, [0, channels, bins[0], bins[1]], (&x.device(), x.dtype()))
 }
 
+// helper bilinear_taps
 /// The two pixels around a place, with their weights. Far off the image, both weigh nothing.
 fn bilinear_taps(place: f32, size: usize) -> [(usize, f32); 2] {
     let weight = if (-1.0..=size as f32).contains(&place) { 1.0 } else { 0.0 };
@@ -41,6 +43,7 @@ fn bilinear_taps(place: f32, size: usize) -> [(usize, f32); 2] {
     [(low, weight * (1.0 - share)), ((low + 1).min(size - 1), weight * share)]
 }
 
+// helper max_roi_pool: ceil, floor, read_all, reduce_or, stack_items
 /// Pools each region `[image, x1, y1, x2, y2]` into `bins` by their greatest pixels.
 fn max_roi_pool(x: Tensor<4>, regions: Tensor<2>, bins: [usize; 2], scale: f32) -> Tensor<4> {
     let rounded = |edge: f32| (edge * scale + 0.5_f32.copysign(edge)) as i64;
@@ -64,6 +67,7 @@ fn max_roi_pool(x: Tensor<4>, regions: Tensor<2>, bins: [usize; 2], scale: f32) 
     stack_items(pooled, [0, x.dims()[1], bins[0], bins[1]], (&x.device(), x.dtype()))
 }
 
+// helper non_max_suppression: Reshaped, Vec, index_tensor, read_all
 /// `[image, class, box]` for each box that no better box of its class overlaps too much.
 fn non_max_suppression(
     boxes: Tensor<3>,

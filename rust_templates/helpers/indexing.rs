@@ -1,3 +1,4 @@
+// helper gather: Basic
 /// The slices of `x` at `indices`, which count from the end if they are negative.
 fn gather<const D: usize, const I: usize, const R: usize, K: Basic>(
     x: Tensor<D, K>,
@@ -16,6 +17,7 @@ fn gather<const D: usize, const I: usize, const R: usize, K: Basic>(
     x.select(axis, indices).reshape(shape)
 }
 
+// helper gather_or_zero: Numeric, gather
 /// `gather`, with zeros for an index that is out of range.
 fn gather_or_zero<const D: usize, K: Numeric>(x: Tensor<D, K>, axis: usize, indices: Tensor<1, Int>) -> Tensor<D, K> {
     let (size, [count], mut shape) = (x.dims()[axis] as i64, indices.dims(), x.dims());
@@ -30,6 +32,7 @@ fn gather_or_zero<const D: usize, K: Numeric>(x: Tensor<D, K>, axis: usize, indi
     slices.mask_fill(outside, 0)
 }
 
+// helper update_rows: IndexingUpdateOp, Numeric
 /// `x` with the rows at `indices` updated.
 fn update_rows<K: Numeric>(
     x: Tensor<2, K>,
@@ -43,6 +46,7 @@ fn update_rows<K: Numeric>(
     x.scatter_nd(indices.unsqueeze_dim::<2>(1), rows, update)
 }
 
+// helper nonzero: Reshaped, Vec, index_tensor, read_all
 /// The coordinates of the true elements, with a row for each axis.
 fn nonzero<const D: usize>(x: Tensor<D, Bool>) -> Tensor<2, Int> {
     let (dims, device) = (x.dims(), x.device());
@@ -55,6 +59,7 @@ fn nonzero<const D: usize>(x: Tensor<D, Bool>) -> Tensor<2, Int> {
     index_tensor(coordinates, &device).reshaped([D, found.len()])
 }
 
+// helper stable_prefix: Basic, DType, IntDType, vec
 /// The first `count` positions of a sort, in which equal values keep their order.
 fn stable_prefix<const D: usize, K: Basic>(
     sorted: Tensor<D, K>,
@@ -75,6 +80,7 @@ fn stable_prefix<const D: usize, K: Basic>(
     keys.sort(axis).slice_dim(axis, ..count).remainder_scalar(size as i64)
 }
 
+// helper unique_rows: Basic, Element, Vec, index_tensor, read_all, vec
 /// For each distinct row its first position, for each row its group, and the size of each group.
 fn unique_rows<T: Element + PartialOrd, K: Basic>(
     x: Tensor<2, K>,

@@ -1,20 +1,24 @@
+// helper split_heads: Basic
 /// From `[batch, length, heads * size]` to `[batch, heads, length, size]`.
 fn split_heads<K: Basic>(x: Tensor<3, K>, heads: usize) -> Tensor<4, K> {
     let [batch, length, width] = x.dims();
     x.reshape([batch, length, heads, width / heads]).swap_dims(1, 2)
 }
 
+// helper merge_heads: Basic
 /// From `[batch, heads, length, size]` to `[batch, length, heads * size]`.
 fn merge_heads<K: Basic>(x: Tensor<4, K>) -> Tensor<3, K> {
     let [batch, heads, length, size] = x.dims();
     x.swap_dims(1, 2).reshape([batch, length, heads * size])
 }
 
+// helper embed: gather
 /// The row of `table` for each id.
 fn embed(table: Tensor<2>, ids: Tensor<2, Int>) -> Tensor<3> {
     gather(table, 0, ids)
 }
 
+// helper attend: attend_or_zero
 /// Scaled dot-product attention over `[batch, heads, length, size]`.
 fn attend(query: Tensor<4>, key: Tensor<4>, value: Tensor<4>, bias: Option<Tensor<4>>, scale: f64) -> Tensor<4> {
     // Burn gives zeros for a query without a finite score, where a softmax gives NaN.
@@ -25,6 +29,7 @@ fn attend(query: Tensor<4>, key: Tensor<4>, value: Tensor<4>, bias: Option<Tenso
     attend_or_zero(query, key, value, bias, scale) + faults
 }
 
+// helper attend_or_zero: AttentionModuleOptions, attention, broadcast_size
 /// `attend`, with zeros for a query from which the bias hides every key.
 fn attend_or_zero(
     query: Tensor<4>,
@@ -44,11 +49,13 @@ fn attend_or_zero(
     attention(whole(query), whole(key), whole(value), None, bias, options)
 }
 
+// helper attend_masked: broadcast_matmul, masked_weights
 /// `attend`, where a bias of -1e30 or less replaces the score, whatever the key holds.
 fn attend_masked(query: Tensor<4>, key: Tensor<4>, value: Tensor<4>, bias: Option<Tensor<4>>, scale: f64) -> Tensor<4> {
     broadcast_matmul(masked_weights(query, key, bias, scale), value)
 }
 
+// helper attend_masked_or_zero: broadcast_matmul, masked_weights
 /// `attend_masked`, with zeros for a query from which the bias hides every key.
 fn attend_masked_or_zero(
     query: Tensor<4>,
@@ -61,6 +68,7 @@ fn attend_masked_or_zero(
     broadcast_matmul(weights.clone().mask_fill(weights.is_nan(), 0), value)
 }
 
+// helper masked_weights: broadcast_matmul, softmax
 fn masked_weights(query: Tensor<4>, key: Tensor<4>, bias: Option<Tensor<4>>, scale: f64) -> Tensor<4> {
     let hide = |scores: Tensor<4>, bias: Tensor<4>| {
         let sums = scores + bias.clone();
@@ -69,6 +77,7 @@ fn masked_weights(query: Tensor<4>, key: Tensor<4>, bias: Option<Tensor<4>>, sca
     softmax(bias.into_iter().fold(broadcast_matmul(query * scale, key.transpose()), hide), 3)
 }
 
+// helper standardize
 /// Gives the last axis a mean of 0 and a variance of 1.
 fn standardize<const D: usize>(x: Tensor<D>, epsilon: f64) -> Tensor<D> {
     let centred = x.clone() - x.mean_dim(D - 1);
@@ -76,12 +85,14 @@ fn standardize<const D: usize>(x: Tensor<D>, epsilon: f64) -> Tensor<D> {
     centred / spread
 }
 
+// helper rms_norm
 /// Scales the last axis to a root mean square of 1, and then by `gamma`.
 fn rms_norm<const D: usize>(x: Tensor<D>, gamma: Tensor<1>, epsilon: f64) -> Tensor<D> {
     let spread = (x.clone().square().mean_dim(D - 1) + epsilon).sqrt();
     x / spread * gamma.unsqueeze()
 }
 
+// helper rotary: vec
 /// Rotary embedding: each element of the last axis's first half turns with its fellow in the second.
 fn rotary<const D: usize>(x: Tensor<D>, cos: Tensor<D>, sin: Tensor<D>) -> Tensor<D> {
     let half = x.dims()[D - 1] / 2;
@@ -89,6 +100,7 @@ fn rotary<const D: usize>(x: Tensor<D>, cos: Tensor<D>, sin: Tensor<D>) -> Tenso
     x * cos + Tensor::cat(turned, D - 1) * sin
 }
 
+// helper group_norm: Reshaped, standardize
 /// Normalises each group of channels, then scales and shifts each channel.
 fn group_norm<const D: usize>(
     x: Tensor<D>,
@@ -107,6 +119,7 @@ fn group_norm<const D: usize>(
     standardize(x, epsilon).reshaped(shape) * gamma.reshape(channels) + beta.reshape(channels)
 }
 
+// helper normalize_groups: Param, group_norm
 /// The `forward` of a `GroupNorm` or an `InstanceNorm`, also for an input that is tiny or empty.
 fn normalize_groups<const D: usize>(
     x: Tensor<D>,

@@ -1,3 +1,4 @@
+// helper quantize_dynamically: IntDType, Reshaped
 /// `x` in 256 steps that span its range and 0: the steps, their size, and the step that is 0.
 fn quantize_dynamically<const D: usize>(x: Tensor<D>) -> (Tensor<D, Int>, Tensor<1>, Tensor<1, Int>) {
     let flat = x.clone().reshaped([x.shape().num_elements()]);
@@ -12,6 +13,7 @@ fn quantize_dynamically<const D: usize>(x: Tensor<D>) -> (Tensor<D, Int>, Tensor
     (steps.clamp(0, 255).cast(IntDType::U8), scale, zero.cast(IntDType::U8))
 }
 
+// helper integer_linear: FloatDType, IntDType, linear_on_rows
 /// The product of 8-bit matrices less their zero points. Floats are far faster than integers, and
 /// exact for sums of up to `run` terms.
 fn integer_linear<const D: usize>(
@@ -33,6 +35,7 @@ fn integer_linear<const D: usize>(
     (run..depth).step_by(run).fold(part(0), |sums, start| sums + part(start))
 }
 
+// helper quantized_linear: FloatDType, integer_linear, quantize_dynamically
 /// A linear layer with 8-bit weights, whose input is quantised as it comes.
 fn quantized_linear<const D: usize>(
     x: Tensor<D>,
@@ -48,6 +51,7 @@ fn quantized_linear<const D: usize>(
     bias.into_iter().fold(y, |y, bias| y + bias.unsqueeze())
 }
 
+// helper packed_linear: FloatDType, linear_on_rows, vec
 /// A linear layer with weights `[outputs, blocks, bytes]` of 4 bits, two to a byte. Each block has
 /// a scale, and a step that is 0: by default 8.
 fn packed_linear<const D: usize>(

@@ -1,3 +1,4 @@
+// helper resize_nearest: Basic, gather, index_tensor
 /// Resizes one axis by copying; `source` gives the position that each output position reads.
 fn resize_nearest<const D: usize, K: Basic>(
     x: Tensor<D, K>,
@@ -11,6 +12,7 @@ fn resize_nearest<const D: usize, K: Basic>(
     gather(x, axis, positions)
 }
 
+// helper Kernel
 #[allow(dead_code)]
 #[derive(Clone, Copy)]
 enum Kernel {
@@ -18,6 +20,7 @@ enum Kernel {
     Cubic(f32),
 }
 
+// helper kernel_weight: Kernel
 /// The weight of a pixel at this distance.
 fn kernel_weight(kernel: Kernel, d: f32) -> f32 {
     match kernel {
@@ -28,6 +31,7 @@ fn kernel_weight(kernel: Kernel, d: f32) -> f32 {
     }
 }
 
+// helper resize_filtered: Kernel, Vec, ceil, floor, kernel_weight, resize_nearest, weighted_pixels
 /// Resizes one axis by weighted sums. A `sharpness` below 1 widens the kernel against aliasing.
 fn resize_filtered<const D: usize>(
     x: Tensor<D>,
@@ -60,6 +64,7 @@ fn resize_filtered<const D: usize>(
     offsets.map(term).reduce(|sum, term| sum + term).unwrap()
 }
 
+// helper weighted_pixels: Vec, index_tensor
 /// The slices at these positions, each times its weight.
 fn weighted_pixels<const D: usize>(x: Tensor<D>, axis: usize, taps: impl Iterator<Item = (usize, f32)>) -> Tensor<D> {
     let (positions, weights): (Vec<usize>, Vec<f32>) = taps.unzip();
@@ -69,11 +74,13 @@ fn weighted_pixels<const D: usize>(x: Tensor<D>, axis: usize, taps: impl Iterato
     x.select(axis, positions) * weights
 }
 
+// helper crop_source
 /// Where output position `i` lies between `start` and `end`.
 fn crop_source(i: f32, length: f32, start: f32, end: f32) -> f32 {
     if length > 1.0 { start + i * (end - start) / (length - 1.0) } else { (start + end) / 2.0 }
 }
 
+// helper fill_outside: Numeric
 /// `x` with `value` at each position whose source lies off an axis of this size.
 fn fill_outside<const D: usize, K: Numeric>(
     x: Tensor<D, K>,

@@ -1,18 +1,22 @@
+// helper appended: Vec
 fn appended<T>(mut items: Vec<T>, item: T) -> Vec<T> {
     items.push(item);
     items
 }
 
+// helper inserted: Vec
 fn inserted<T>(mut items: Vec<T>, position: usize, item: T) -> Vec<T> {
     items.insert(position, item);
     items
 }
 
+// helper erased: Vec
 fn erased<T>(mut items: Vec<T>, position: usize) -> Vec<T> {
     items.remove(position);
     items
 }
 
+// helper stack_items: Basic, TensorCreationOptions, Vec, with_axes
 /// The items along a new first axis.
 fn stack_items<const D: usize, const R: usize, K: Basic>(
     items: Vec<Tensor<D, K>>,
@@ -25,6 +29,7 @@ fn stack_items<const D: usize, const R: usize, K: Basic>(
     Tensor::cat(items.into_iter().map(|item| with_axes(item, &[0])).collect(), 0)
 }
 
+// helper split_at_lengths: Basic, Vec, read_all
 fn split_at_lengths<const D: usize, K: Basic>(
     x: Tensor<D, K>,
     axis: usize,

@@ -1,3 +1,4 @@
+// helper Reshaped: Basic
 trait Reshaped<K: Basic> {
     /// `reshape`, except that a size of 0 means an empty axis.
     fn reshaped<const R: usize>(self, shape: [usize; R]) -> Tensor<R, K>;
@@ -12,6 +13,7 @@ impl<const D: usize, K: Basic> Reshaped<K> for Tensor<D, K> {
     }
 }
 
+// helper reshape_inferring: Basic, Reshaped
 /// `reshape`, where -1 stands for what is left, and 0 may stand for the size at the same place.
 fn reshape_inferring<const D: usize, const R: usize, K: Basic>(
     x: Tensor<D, K>,
@@ -29,6 +31,7 @@ fn reshape_inferring<const D: usize, const R: usize, K: Basic>(
     x.reshaped(shape)
 }
 
+// helper expanded: Basic
 /// `expand`, also to an empty shape.
 fn expanded<const D: usize, K: Basic>(x: Tensor<D, K>, shape: [usize; D]) -> Tensor<D, K> {
     if shape.contains(&0) {
@@ -37,6 +40,7 @@ fn expanded<const D: usize, K: Basic>(x: Tensor<D, K>, shape: [usize; D]) -> Ten
     x.expand(shape)
 }
 
+// helper with_axes: Basic, Reshaped
 /// `x` with an axis of size 1 at each of these places.
 fn with_axes<const D: usize, const R: usize, K: Basic>(x: Tensor<D, K>, axes: &[usize]) -> Tensor<R, K> {
     let mut sizes = x.dims().into_iter();
@@ -44,6 +48,7 @@ fn with_axes<const D: usize, const R: usize, K: Basic>(x: Tensor<D, K>, axes: &[
     x.reshaped(core::array::from_fn(size))
 }
 
+// helper without_axes: Basic, Reshaped
 /// `x` without these axes, which have size 1.
 fn without_axes<const D: usize, const R: usize, K: Basic>(x: Tensor<D, K>, axes: &[usize]) -> Tensor<R, K> {
     let dims = x.dims();
@@ -51,6 +56,7 @@ fn without_axes<const D: usize, const R: usize, K: Basic>(x: Tensor<D, K>, axes:
     x.reshaped(core::array::from_fn(|_| dims[kept.next().expect("bad axes")]))
 }
 
+// helper slice_axis: Basic, Slice
 /// ONNX's Slice on one axis: negative numbers count from the end, and the range is cut to fit.
 fn slice_axis<const D: usize, K: Basic>(x: Tensor<D, K>, axis: i64, start: i64, end: i64, step: i64) -> Tensor<D, K> {
     let axis = axis.rem_euclid(D as i64) as usize;

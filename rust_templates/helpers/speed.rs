@@ -1,8 +1,10 @@
+// helper project: Linear, Param, linear_on_rows
 /// `layer.forward(x)`, on one matrix of all rows.
 fn project<const D: usize>(layer: &Linear, x: Tensor<D>) -> Tensor<D> {
     linear_on_rows(x, layer.weight.val(), layer.bias.as_ref().map(Param::val))
 }
 
+// helper linear_on_rows: Reshaped, linear
 /// Given a batch of matrices, `linear` copies a transposed weight, and fails if the batch is empty.
 fn linear_on_rows<const D: usize>(x: Tensor<D>, weight: Tensor<2>, bias: Option<Tensor<1>>) -> Tensor<D> {
     let (mut shape, [inputs, outputs]) = (x.dims(), weight.dims());
@@ -11,6 +13,7 @@ fn linear_on_rows<const D: usize>(x: Tensor<D>, weight: Tensor<2>, bias: Option<
     linear(x.reshaped([rows, inputs]), weight, bias).reshaped(shape)
 }
 
+// helper convolve2d: Conv2d, PadMode, PaddingConfig2d, on_flex, patch_product
 /// `layer.forward(x)` for many channels. On few pixels, or with one tap, one product with all patches is faster.
 fn convolve2d(layer: &Conv2d, x: Tensor<4>) -> Tensor<4> {
     let ([batch, _, height, width], [tall, wide]) = (x.dims(), layer.kernel_size);
@@ -28,6 +31,7 @@ fn convolve2d(layer: &Conv2d, x: Tensor<4>) -> Tensor<4> {
     y.reshape([batch as i32, -1, height as i32, width as i32])
 }
 
+// helper convolve1d: Conv1d, PadMode, PaddingConfig1d, Slice, on_flex, patch_product
 /// `layer.forward(x)` for many channels. On few steps, one product with all patches is faster.
 fn convolve1d(layer: &Conv1d, x: Tensor<3>) -> Tensor<3> {
     let [batch, _, length] = x.dims();
@@ -41,6 +45,7 @@ fn convolve1d(layer: &Conv1d, x: Tensor<3>) -> Tensor<3> {
     patch_product(patches.swap_dims(2, 3), layer.weight.val(), &layer.bias)
 }
 
+// helper patch_product: Param
 /// From `[batch, inputs, taps.., places..]` to `[batch, outputs, places]`.
 fn patch_product<const P: usize, const W: usize>(
     patches: Tensor<P>,
@@ -53,6 +58,7 @@ fn patch_product<const P: usize, const W: usize>(
     bias.iter().fold(weight.matmul(columns), |y, bias| y + bias.val().reshape([1, outputs, 1]))
 }
 
+// helper on_flex: format
 /// Whether `x` is on Burn's CPU backend, and not being trained. Without a cargo feature only
 /// a device's name tells, so that is read once for each kind of device.
 fn on_flex<const D: usize>(x: &Tensor<D>) -> bool {
@@ -80,6 +86,7 @@ fn on_flex<const D: usize>(x: &Tensor<D>) -> bool {
     answer.load(Relaxed) == 1
 }
 
+// helper keep_large_blocks: Vec
 /// Once glibc has freed one large block, it keeps such blocks instead of faulting in new pages.
 fn keep_large_blocks() {
     let mut block = Vec::<u8>::new();

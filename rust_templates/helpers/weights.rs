@@ -1,8 +1,10 @@
+// helper learned: Param, TensorCreationOptions, placeholder
 /// A weight that training changes. It is zero until it is loaded.
 fn learned<const D: usize>(shape: [usize; D], options: impl Into<TensorCreationOptions>) -> Param<Tensor<D>> {
     placeholder(shape, options.into(), true)
 }
 
+// helper fixed: Basic, Param, Parameter, TensorCreationOptions, placeholder
 /// A stored tensor that training leaves alone. It is zero until it is loaded.
 fn fixed<const D: usize, K: Basic>(shape: [usize; D], options: impl Into<TensorCreationOptions>) -> Param<Tensor<D, K>>
 where
@@ -11,6 +13,7 @@ where
     placeholder(shape, options.into(), false)
 }
 
+// helper placeholder: Basic, Param, ParamId, Parameter, TensorCreationOptions
 fn placeholder<const D: usize, K: Basic>(
     shape: [usize; D],
     options: TensorCreationOptions,
@@ -24,6 +27,7 @@ where
     Param::uninitialized(ParamId::new(), zeros, device, trains, shape.into())
 }
 
+// helper decode: Basic, DType
 /// Unpacks a tensor of a type that Burn lacks: `table` has a row of values for each byte.
 fn decode<const D: usize, K: Basic>(table: Tensor<2, K>, bytes: Tensor<1, Int>, shape: [usize; D]) -> Tensor<D, K> {
     let count = shape.iter().product::<usize>();
@@ -31,6 +35,7 @@ fn decode<const D: usize, K: Basic>(table: Tensor<2, K>, bytes: Tensor<1, Int>, 
     values.slice_dim(0, ..count).reshape(shape)
 }
 
+// helper check_mark: PackError
 /// Refuses weights that were converted from another model. A file that Burn saved has no mark, and passes.
 fn check_mark(contents: &[u8], mark: &str) -> Result<(), PackError> {
     let found = contents.windows(mark.len()).take(64).find(|text| text.starts_with(b"onnx-graph:"));
@@ -41,6 +46,7 @@ fn check_mark(contents: &[u8], mark: &str) -> Result<(), PackError> {
     Ok(())
 }
 
+// helper start_of_file
 /// The part of a weights file that holds its mark. If the file cannot be read, the store will say why.
 fn start_of_file(path: &std::path::Path) -> [u8; 128] {
     let mut start = [0; 128];

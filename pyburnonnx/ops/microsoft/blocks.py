@@ -4,11 +4,12 @@ import numpy as np
 
 from pyburnonnx.algebra import network
 from pyburnonnx.algebra.creation import full
-from pyburnonnx.algebra.homes import call, constant, device, known
+from pyburnonnx.algebra.homes import apply, constant, device, device_or_none, known
 from pyburnonnx.algebra.movement import crop, flatten, repeat, reshape, swap_axes, take, unsqueeze
 from pyburnonnx.algebra.pointwise import cast
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import F32, I32, U8
+from pyburnonnx.ir.ops import Gather, PackedLinear
 from pyburnonnx.ir.values import Value
 from pyburnonnx.ops.microsoft.checks import check, check_ranks, check_shapes, may_equal
 from pyburnonnx.ops.quantization import spread
@@ -78,8 +79,8 @@ def matmul_n_bits(
         middle = cast(reshape(zeros, (N, blocks)), F32)
     b = reshape(b, (N, blocks, block_size // per_byte))
     if bits == 4 and groups is None and a.dtype is F32:
-        template = "packed_linear({}, {}, {}, {:some}, {:some})"
-        return call(template, a, b, scales, None if zeros is None else middle, bias, shape=a.shape_with(-1, N))
+        tensors = device(a), device(b), device(scales), None if zeros is None else device(middle), device_or_none(bias)
+        return apply(PackedLinear(*tensors), a, a.shape_with(-1, N))
     steps = _unpacked(b, bits)
     if groups is None:
         weight = crop(flatten((steps - unsqueeze(middle, 2)) * unsqueeze(scales, 2), 1), 1, 0, K)
@@ -124,7 +125,7 @@ def _take_or_zero(x: Value, axis: int, indices: Value) -> Value:
     size, array = x.shape[axis], known(indices)
     if array is not None and isinstance(size, int) and ((-size <= array) & (array < size)).all():
         return take(x, axis, indices)
-    return call("gather_or_zero({}, {}, {})", x, axis, indices, op="gather", shape=x.shape_with(axis, indices.size))
+    return apply(Gather(device(x), axis, device(indices), zero_outside=True), x, x.shape_with(axis, indices.size))
 
 
 @operator("GatherBlockQuantized", domain=MICROSOFT)

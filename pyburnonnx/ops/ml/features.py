@@ -11,6 +11,7 @@ from pyburnonnx.ir import sizes
 from pyburnonnx.ir.builder import builder
 from pyburnonnx.ir.dtypes import BOOL, F32, F64, I64, Array
 from pyburnonnx.ir.graph import Node
+from pyburnonnx.ir.ops import Helper
 from pyburnonnx.ir.values import Constant, Maps, Value
 from pyburnonnx.ops.ml.checks import (
     Floats,
@@ -167,6 +168,6 @@ def encode_labels(
 def zip_map(scores: Value, *, classlabels_int64s: Ints = None, classlabels_strings: Strings = None) -> Maps:
     labels, rows = class_labels(classlabels_int64s, classlabels_strings), as_rows(scores)
     sizes.agree(rows.shape[1], len(labels))
-    maps = Maps("i64", F32)
-    builder().append(Node("read", "zip_map({}, {})", (device(rows), list(labels)), [maps]))
+    maps = Maps(F32)
+    builder().append(Node(Helper("zip_map", (device(rows), tuple(labels))), [maps]))
     return maps

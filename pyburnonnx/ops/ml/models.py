@@ -139,7 +139,7 @@ def svm_classifier(
     if prob_a:
         pairwise = clip(sigmoid(-(margins * constant(prob_a, F32) + constant(prob_b, F32))), 1e-7, 1 - 1e-7)
         pairwise = where(is_nan(pairwise), 0.5, pairwise)  # to onnxruntime, a NaN makes all classes equally likely
-        return [label, transformed(call("couple_pairs({}, {})", pairwise, classes, shape=votes.shape), post_transform)]
+        return [label, transformed(call("couple_pairs", pairwise, classes, shape=votes.shape), post_transform)]
     if classes == 2:
         return [label, for_two_classes(margins, post_transform, is_probability=post_transform != "NONE")]
     return [label, transformed(margins, post_transform)]

@@ -7,6 +7,7 @@ use burn::tensor::{BasicOps, Numeric};
 use burn_store::{BurnpackError, ModuleAdapter, TensorSnapshot};
 use core::marker::PhantomData;
 
+// helper Reshaped: BasicOps
 trait Reshaped<B: Backend, K: BasicOps<B>> {
     /// `reshape`, except that a size of 0 means an empty axis.
     fn reshaped<const R: usize>(self, shape: [usize; R]) -> Tensor<B, R, K>;
@@ -21,6 +22,7 @@ impl<B: Backend, const D: usize, K: BasicOps<B>> Reshaped<B, K> for Tensor<B, D,
     }
 }
 
+// helper ReadScalar: BasicOps, Element
 trait ReadScalar {
     /// `into_scalar`, without passing through the backend's default type.
     fn read_scalar<T: Element>(self) -> T;
@@ -32,6 +34,7 @@ impl<B: Backend, const D: usize, K: BasicOps<B>> ReadScalar for Tensor<B, D, K> 
     }
 }
 
+// helper placeholder: BasicOps, Param, ParamId, Parameter, TensorCreationOptions
 fn placeholder<B: Backend, const D: usize, K: BasicOps<B>>(
     shape: [usize; D],
     options: TensorCreationOptions<B>,
@@ -47,6 +50,7 @@ where
     Param::uninitialized(ParamId::new(), zeros, device, trains, shape.into())
 }
 
+// helper fixed: BasicOps, Param, Parameter, TensorCreationOptions, placeholder
 /// A stored tensor that training leaves alone. It is zero until it is loaded.
 fn fixed<B: Backend, const D: usize, K: BasicOps<B>>(
     shape: [usize; D],
@@ -58,6 +62,7 @@ where
     placeholder(shape, options.into(), false)
 }
 
+// helper float_remainder: expanded
 /// `remainder`, which is exact also for a dividend that is tiny beside the divisor.
 fn float_remainder<B: Backend, const D: usize>(a: Tensor<B, D>, b: Tensor<B, D>) -> Tensor<B, D> {
     let is_smaller = a.clone().abs().lower(b.clone().abs());
@@ -67,11 +72,13 @@ fn float_remainder<B: Backend, const D: usize>(a: Tensor<B, D>, b: Tensor<B, D>)
     a.remainder(b).mask_where(is_smaller, unwrapped)
 }
 
+// helper on_flex
 /// Whether `x` is on Burn's CPU backend, and not being trained.
 fn on_flex<B: Backend, const D: usize>(_: &Tensor<B, D>) -> bool {
     core::any::type_name::<B>().starts_with("burn_flex::")
 }
 
+// helper layer_norm: rms_norm
 fn layer_norm<B: Backend, const D: usize>(
     x: Tensor<B, D>,
     gamma: Tensor<B, 1>,
@@ -82,6 +89,7 @@ fn layer_norm<B: Backend, const D: usize>(
     beta.into_iter().fold(scaled, |x, beta| x + beta.unsqueeze())
 }
 
+// helper batch_norm
 fn batch_norm<B: Backend, const D: usize>(
     x: Tensor<B, D>,
     gamma: Tensor<B, 1>,
@@ -95,6 +103,7 @@ fn batch_norm<B: Backend, const D: usize>(
     (x - mean.reshape(shape)) * scale.reshape(shape) + beta.reshape(shape)
 }
 
+// helper FloatCastAdapter: Box, DType, ModuleAdapter, Rc, TensorSnapshot
 /// Gives every stored float one type.
 #[derive(Clone)]
 struct FloatCastAdapter(DType);

@@ -2,23 +2,23 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from pyburnonnx.ir.dtypes import BOOL, F32, F64, DType
+from pyburnonnx.ir.graph import Argument, Number
 from pyburnonnx.ir.scalars import Monomial, Native, Scalar, Size
-from pyburnonnx.ir.values import Opaque, Option, OptionalType, SequenceType, Tensor, TensorType, Vector
-
-Spell = Callable[[Scalar], str]
+from pyburnonnx.ir.values import Maps, Option, OptionalType, SequenceType, ShapeArray, Tensor, TensorType, Vector
+from pyburnonnx.targets.expression import declared
 
 
 def string(text: str) -> str:
+    """A literal that holds exactly `text`, whatever is in it."""
     escaped = (c if c.isprintable() and c not in '"\\' else f"\\u{{{ord(c):x}}}" for c in text)
     return f'"{"".join(escaped)}"'
 
 
-def number(value: Any, rust: str = "") -> str:
+def number(value: Number, rust: str = "") -> str:
     """A literal. Without a `rust` type, it has a suffix only where Rust's default type cannot hold it."""
     if isinstance(value, bool | np.bool_):
         return str(bool(value)).lower()
@@ -31,23 +31,23 @@ def number(value: Any, rust: str = "") -> str:
     return f"{digits}_{rust}" if rust else digits
 
 
-def typed_number(value: Any, dtype: DType) -> str:
+def typed_number(value: Number, dtype: DType) -> str:
     if dtype.is_half:
-        return f"{dtype.rust}::from_f32({typed_number(value, F32)})"
+        return f"{scalar_type(dtype)}::from_f32({typed_number(value, F32)})"
     if dtype.is_float:
-        return number(float(value) if dtype is F64 else np.float32(value), dtype.rust)
-    return number(bool(value) if dtype is BOOL else int(value), dtype.rust)
+        return number(float(value) if dtype is F64 else np.float32(value), scalar_type(dtype))
+    return number(bool(value) if dtype is BOOL else int(value), scalar_type(dtype))
 
 
-def polynomial(size: Size, rust: str, spell: Spell) -> str:
+def polynomial(size: Size, rust: str, spell: Callable[[Scalar], str]) -> str:
     """`size` as an expression of type `rust`, with no step that could overflow on the way."""
-    types = {scalar.rust for scalar in size.parts()}
+    types = {type_of_scalar(scalar) for scalar in size.parts()}
     within = rust if types == {rust} else "usize" if types == {"usize"} and size.bounds[0] >= 0 else "i64"
     if all(factor < 0 for _, factor in size.terms) and within.startswith("u"):
         within = "i64"
 
     def term(monomial: Monomial, factor: int) -> str:
-        names = [(spell(scalar.same_as), scalar.rust) for scalar in monomial]
+        names = [(spell(scalar.same_as), type_of_scalar(scalar)) for scalar in monomial]
         factors = [f"({name})" if own == within else f"(({name}) as {within})" for name, own in names]
         return " * ".join([str(factor)] * (factor != 1 or not factors) + factors)
 
@@ -57,31 +57,49 @@ def polynomial(size: Size, rust: str, spell: Spell) -> str:
     return text if within == rust else f"({text}) as {rust}"
 
 
-def tensor_type(dtype: DType, rank: int, path: bool = False) -> str:
-    kind = f", {dtype.kind}" * (not dtype.is_float)
-    return f"Tensor{'::' * path}<{max(rank, 1)}{kind}>"
+def scalar_type(dtype: DType) -> str:
+    return ("half::" if dtype.is_half else "") + dtype.held_as.name.lower()
 
 
-def type_of(x: Any) -> str:
+def type_of_scalar(x: Scalar) -> str:
+    return "usize" if x.is_size else scalar_type(x.dtype)
+
+
+def tensor_arguments(dtype: DType, rank: int, generic: bool) -> str:
+    """The type arguments of a `Tensor`."""
+    return f"<{'B, ' if generic else ''}{max(rank, 1)}{'' if dtype.is_float else f', {dtype.kind}'}>"
+
+
+def marked_type(x: Argument | TensorType | SequenceType | OptionalType, generic: bool) -> str:
+    """The type of `x`, with a `$` before each name that it needs."""
     match x:
         case Tensor() | TensorType():
-            return tensor_type(x.dtype, len(x.shape))
+            return f"Tensor{tensor_arguments(x.dtype, len(x.shape), generic)}"
         case SequenceType():
-            return f"Vec<{tensor_type(x.dtype, len(x.shape or ()))}>"
+            return f"$Vec<Tensor{tensor_arguments(x.dtype, len(x.shape or ()), generic)}>"
         case OptionalType():
-            return f"Option<{type_of(x.content)}>"
+            return f"Option<{marked_type(x.content, generic)}>"
         case Vector() | Option():
-            return type_of(x.type)
+            return marked_type(x.type, generic)
         case Native():
-            return x.dtype.rust
-        case Scalar() | Opaque():
-            return x.rust
+            return scalar_type(x.dtype)
+        case Scalar():
+            return type_of_scalar(x)
+        case ShapeArray():
+            return f"[i64; {x.length}]"
+        case Maps():
+            return f"$Vec<$BTreeMap<i64, {scalar_type(x.dtype)}>>"
     raise TypeError(f"{x!r} has no Rust type")
+
+
+def type_of(x: Argument) -> str:
+    """The type of `x` on Burn 0.22."""
+    return declared(marked_type(x, generic=False))[0]
 
 
 def creation_options(dtype: DType, device: str) -> str:
     """Bools take the device's own storage, which differs among backends."""
-    return device if dtype is BOOL else f"({device}, DType::{dtype.held_as.name})"
+    return device if dtype is BOOL else f"({device}, $DType::{dtype.held_as.name})"
 
 
 def grouped(parts: list[str]) -> str:

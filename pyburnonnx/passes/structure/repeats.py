@@ -6,38 +6,28 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from pyburnonnx.ir.builder import fingerprint
-from pyburnonnx.ir.graph import Block, Node, Submodule, Variable
-from pyburnonnx.ir.scalars import Native, Scalar, Size
-from pyburnonnx.ir.values import Stored, Tensor
-from pyburnonnx.passes.modules import Modules, adopting, call, operands
-from pyburnonnx.passes.stock import has_a_better_call
+from pyburnonnx.ir.dtypes import Array
+from pyburnonnx.ir.graph import Block, Node, Variable
+from pyburnonnx.ir.layers import Conv, counts_as_layer
+from pyburnonnx.ir.modules import Call, CallEach, Submodule
+from pyburnonnx.ir.ops import Attention, IntegerLinear, PackedLinear, QuantizedLinear, RmsNorm
+from pyburnonnx.ir.scalars import Scalar
+from pyburnonnx.ir.values import Stored
+from pyburnonnx.passes.structure.layout import LEAST_SAVED, MOST_PERIODS, MOST_PHASES, SHORTEST_BLOCK
+from pyburnonnx.passes.structure.likeness import likeness
+from pyburnonnx.passes.structure.modules import Modules, outer_uses
 
-SHORTEST_BLOCK = 4  # nodes
-LEAST_SAVED = 6  # nodes
-MOST_PERIODS = 48  # lengths of a block that are tried
-MOST_PHASES = 48  # places at which a block may start that are tried
-WORKS_ON_FEATURES = {
-    "linear",
-    "integer_linear",
-    "quantized_linear",
-    "packed_linear",
-    "conv",
-    "rms_norm",
-    "attend",
-    "attend_or_zero",
-}
+WORKS_ON_FEATURES = (Attention, Conv, IntegerLinear, PackedLinear, QuantizedLinear, RmsNorm)  # besides the layers
 
 
 def fold_repeats(block: Block, modules: Modules) -> None:
     for inner in (inner for node in block.nodes for inner in node.blocks):
         fold_repeats(inner, modules)
     nodes, kinds = _shared_work_first(block.nodes), dict[Hashable, int]()
-    pattern = np.array([kinds.setdefault(_kind(node), len(kinds)) for node in nodes], int)
+    pattern = np.array([kinds.setdefault(likeness(node, modules.settings), len(kinds)) for node in nodes], int)
     free, groups = np.ones(len(nodes), bool), {}
     for start, stop, period in _runs(pattern):
         for low, high in _stretches(free[start:stop], start):
@@ -53,54 +43,34 @@ def fold_repeats(block: Block, modules: Modules) -> None:
 
 def _shared_work_first(nodes: list[Node]) -> list[Node]:
     """Masks and sizes that all layers share are computed in the first one, which would make it differ."""
-    features: set[Any] = set()
+    features: set[Variable] = set()  # what layers give, and all that follows from it
     users: Counter[Variable] = Counter()
     for node in nodes:
-        if node.layer or node.blocks or node.op in WORKS_ON_FEATURES or not features.isdisjoint(operands(node)):
-            features.update(x for x in node.outputs if x is not None)
-            users.update(set(operands(node)))
-    early, needed = set[Node](), set[Any]()
+        used = outer_uses(node)
+        is_layer = counts_as_layer(node.op) or isinstance(node.op, WORKS_ON_FEATURES)
+        if is_layer or node.blocks or not features.isdisjoint(used):
+            features.update(node.defined)
+            users.update(set(used))
+    early, needed = set[Node](), set[Variable]()
     for node in reversed(nodes):
-        wanted = any(x in needed or users[x] > 1 or isinstance(x, Scalar) for x in node.outputs if x is not None)
-        if features.isdisjoint(node.outputs) and (wanted or (not node.outputs and features.isdisjoint(operands(node)))):
+        if node.op.effect.must_run:
+            is_early = features.isdisjoint(outer_uses(node))
+        else:
+            is_shared = any(x in needed or users[x] > 1 or isinstance(x, Scalar) for x in node.defined)
+            is_early = is_shared and features.isdisjoint(node.defined)
+        if is_early:
             early.add(node)
-            needed.update(operands(node))
+            needed.update(outer_uses(node))
     return sorted(nodes, key=lambda node: node not in early)
 
 
-def _abstract(arg: Any) -> Hashable:
-    """An argument without the identity of its variables."""
-    match arg:
-        case Stored():
-            return arg.dtype, arg.shape, arg.constant.learned
-        case Tensor():
-            return arg.dtype, arg.rank
-        case Scalar():
-            return arg.rust
-        case Size():
-            return tuple((_abstract(monomial), factor) for monomial, factor in arg.terms), arg.bounds[0] >= 0
-        case Native():
-            return _abstract(arg.element), arg.dtype
-        case list() | tuple():
-            return tuple(map(_abstract, arg))
-    return fingerprint(arg)
-
-
-def _kind(node: Node) -> Hashable:
-    if node.blocks or node.op in ("push", "call", "each"):
-        return node
-    layer = node.layer and (node.layer.config, repr(node.layer.settings))
-    # The choice of call counts with kernels too, so that the modules, and the weights' keys, are the same without them.
-    return node.template, has_a_better_call(node), layer, _abstract(node.args), _abstract(node.outputs)
-
-
-def _stretches(flags: Any, offset: int = 0) -> Iterator[tuple[int, int]]:
+def _stretches(flags: Array, offset: int = 0) -> Iterator[tuple[int, int]]:
     """The ranges over which `flags` is true."""
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)) + offset
     return zip(edges[::2].tolist(), edges[1::2].tolist())
 
 
-def _runs(pattern: Any) -> list[tuple[int, int, int]]:
+def _runs(pattern: Array) -> list[tuple[int, int, int]]:
     """Ranges in which the pattern repeats, with their period; those that save the most nodes come first."""
     distances: Counter[int] = Counter()
     for width in (1, 4, 16):
@@ -111,12 +81,16 @@ def _runs(pattern: Any) -> list[tuple[int, int, int]]:
             last[key] = k
     periods = [period for period, _ in distances.most_common(MOST_PERIODS) if period >= SHORTEST_BLOCK]
     runs = [
-        (a, b + p, p)
-        for p in periods
-        for a, b in _stretches(pattern[p:] == pattern[:-p])
-        if (b - a) // p * p >= LEAST_SAVED
+        (start, stop + period, period)
+        for period in periods
+        for start, stop in _stretches(pattern[period:] == pattern[:-period])
+        if (stop - start) // period * period >= LEAST_SAVED
     ]
-    return sorted(runs, key=lambda run: (-((run[1] - run[0]) // run[2] - 1) * run[2], run))
+
+    def saved(start: int, stop: int, period: int) -> int:
+        return ((stop - start) // period - 1) * period
+
+    return sorted(runs, key=lambda run: (-saved(*run), run))
 
 
 @dataclass
@@ -129,19 +103,20 @@ class Copy:
     outputs: list[Variable]
 
     @property
-    def made(self) -> list[Any]:
+    def made(self) -> list[Variable | None]:
         return [x for node in self.nodes for x in node.outputs]
 
     @property
     def wiring(self) -> Hashable:
+        """Equal for copies whose nodes take their operands from the same places."""
         places = {x: k for k, x in enumerate([*self.inputs, *self.weights, *self.made])}
-        return len(self.inputs), tuple(places[x] for node in self.nodes for x in node.operands())
+        return len(self.inputs), tuple(places[x] for node in self.nodes for x in node.op.operands())
 
     @property
     def scope(self) -> Sequence[str]:
         """The exporter's module that holds all of its layers."""
-        scopes = [node.origin.scope for node in self.nodes if node.layer and node.origin and node.origin.scope]
-        return os.path.commonprefix(scopes)
+        origins = [node.origin for node in self.nodes if counts_as_layer(node.op)]
+        return os.path.commonprefix([origin.scope for origin in origins if origin and origin.scope])
 
 
 def _best_phase(nodes: list[Node], low: int, high: int, period: int, modules: Modules) -> tuple[int, list[Copy]] | None:
@@ -173,29 +148,36 @@ def _type_name(container: str) -> str:
     return f"{name * (len(name) > 2)}Block"
 
 
+def _submodule(copies: list[Copy], body: Block, modules: Modules) -> Submodule:
+    """Named after the exporter's list of modules, where the file tells."""
+    scope = copies[0].scope
+    numbers = [k for k, part in enumerate(scope) if part.isdigit()]
+    container = tuple(scope[: numbers[-1]]) if numbers else ()
+    name = next((part for part in reversed(container or scope) if not part.isdigit()), "")
+    type = modules.type_name(_type_name(name))
+    plural = re.sub(r"(\d*)$", lambda number: "s" + f"_{number[1]}" * bool(number[1]), type, count=1)
+    submodule = Submodule(type, body, [dict(zip(copies[0].weights, copy.weights)) for copy in copies], plural)
+    submodule.scope = (*container[:-1], re.sub("(layer|block)$", r"\1s", name)) if container else ()
+    return submodule
+
+
 def _as_module(copies: list[Copy], modules: Modules) -> list[Node]:
+    """The calls that replace the copies."""
     first = copies[0]
     given = sorted({k for copy in copies for k, x in enumerate(copy.made) if x in copy.outputs})
-    results = [[made[k] for k in given] for made in (copy.made for copy in copies)]
+    results = [[x for k in given if (x := made[k]) is not None] for made in (copy.made for copy in copies)]
     carried = _carried(copies, results, modules)
     order = list(dict.fromkeys([*(carried or []), *range(len(first.inputs))]))
-    inputs = [[copy.inputs[k] for k in order] for copy in copies]
-    instances: list[dict[Any, Any]] = [dict(zip(first.weights, copy.weights)) for copy in copies]
-    numbers = [k for k, part in enumerate(first.scope) if part.isdigit()]
-    container = tuple(first.scope[: numbers[-1]]) if numbers else ()
-    name = next((part for part in reversed(container or first.scope) if not part.isdigit()), "")
-    type = modules.type_name(_type_name(name))
-    field = re.sub(r"(\d*)$", lambda number: "s" + f"_{number[1]}" * bool(number[1]), type, count=1)
-    submodule = Submodule(type, Block(inputs[0], first.nodes, [*results[0]]), instances, field)
-    submodule.scope = (*container[:-1], re.sub("(layer|block)$", r"\1s", name)) if container else ()
+    inputs = [tuple(copy.inputs[k] for k in order) for copy in copies]
+    submodule = _submodule(copies, Block([*inputs[0]], first.nodes, [*results[0]]), modules)
     for x, *twins in zip(*(copy.made for copy in copies)):
         if x is not None:
-            x.labels += tuple(label for twin in twins for label in twin.labels)
+            x.labels += tuple(label for twin in twins if twin is not None for label in twin.labels)
     fold_repeats(submodule.body, modules.within(submodule.body))
     if carried:
-        calls = [adopting(Node("each", "", (submodule, *inputs[0]), [*results[-1]]))]
+        calls = [Node(CallEach(submodule, inputs[0]), [*results[-1]])]
     else:
-        calls = [call(submodule, k, *ports) for k, ports in enumerate(zip(inputs, results))]
+        calls = [Node(Call(submodule, k, inputs[k]), [*results[k]]) for k in range(len(copies))]
     modules.moved([node for copy in copies for node in copy.nodes], *calls)
     return calls
 
@@ -207,7 +189,7 @@ def _carried(copies: list[Copy], results: list[list[Variable]], modules: Modules
     places = [copies[1].inputs.index(x) for x in results[0]]
     for before, copy, previous in zip(copies, copies[1:], results):
         expected = dict(zip(places, previous))
-        used = Counter(x for node in (*before.nodes, *copy.nodes) for x in operands(node))
+        used = Counter(x for node in (*before.nodes, *copy.nodes) for x in outer_uses(node))
         if any(x is not expected.get(k, copies[0].inputs[k]) for k, x in enumerate(copy.inputs)):
             return None
         if any(modules.uses[x] > used[x] for x in previous):

@@ -1,0 +1,78 @@
+"""With the kernels, weights that the file keeps in a narrow type are decoded once, and not in each call."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
+
+from pyburnonnx.ir.control import Once
+from pyburnonnx.ir.dtypes import BOOL, F32
+from pyburnonnx.ir.graph import Block, Effect, Node, Variable
+from pyburnonnx.ir.layers import counts_as_layer
+from pyburnonnx.ir.values import Stored, Tensor
+
+MOST_WEIGHTS = 2**28  # elements in a model; beyond, their decoded copies would take gigabytes
+MOST_SOURCES = 4  # that the kernel takes
+MOST_GROWTH = 2  # two 4-bit numbers share an element
+
+
+def can_keep_decoded(body: Block) -> bool:
+    return sum(x.constant.array.size for x in set(body.uses()) if isinstance(x, Stored)) <= MOST_WEIGHTS
+
+
+def decode_once(block: Block) -> None:
+    """Put each run of neighbouring nodes that only decodes weights into a block of its own."""
+    uses, decoded, nodes = Counter(block.uses()), set[Variable](), list[Node]()
+
+    def needs_only_weights(node: Node) -> bool:
+        operands = node.op.operands()
+        if not (operands and _is_plain(node) and all(isinstance(x, Stored) or x in decoded for x in operands)):
+            return False
+        decoded.update(node.defined)
+        return True
+
+    for only_weights, run in groupby(block.nodes, needs_only_weights):
+        for group in _groups(list(run), uses) if only_weights else [list(run)]:
+            nodes += [once] if only_weights and (once := _once(group)) else group
+    block.nodes = nodes
+
+
+def _is_plain(node: Node) -> bool:
+    gives_tensor = len(node.outputs) == 1 and isinstance(node.outputs[0], Tensor)
+    return gives_tensor and node.op.effect is Effect.PURE and not node.blocks and not counts_as_layer(node.op)
+
+
+def _groups(run: list[Node], uses: Counter[Variable]) -> Iterator[list[Node]]:
+    """Parts of a run, of which only the last node's output is used elsewhere."""
+    groups, inside = list[list[Node]](), Counter[Variable]()
+    for node in reversed(run):
+        (output,) = node.defined
+        if not groups or inside[output] < uses[output]:
+            groups.append([])
+            inside.clear()
+        groups[-1].append(node)
+        inside.update(node.op.operands())
+    return (group[::-1] for group in reversed(groups))
+
+
+def _is_worth_keeping(weights: list[Stored], result: Tensor) -> bool:
+    return (
+        len(weights) <= MOST_SOURCES
+        and any(x.dtype.held_as is not F32 for x in weights)
+        and result.dtype is F32
+        and isinstance(result.size, int)
+        and result.size <= MOST_GROWTH * sum(x.constant.array.size for x in weights)
+    )
+
+
+def _once(group: list[Node]) -> Node | None:
+    made = {x for node in group for x in node.defined}
+    sources = dict.fromkeys(x for node in group for x in node.op.operands() if x not in made)
+    weights = [x for x in sources if isinstance(x, Stored) and x.dtype is not BOOL]
+    last, result = group[-1], group[-1].outputs[0]
+    if len(weights) < len(sources) or not isinstance(result, Tensor) or not _is_worth_keeping(weights, result):
+        return None
+    parameters: dict[Variable, Variable] = {x: Tensor(x.dtype, x.shape) for x in weights}
+    for node in group:
+        node.op = node.op.replacing(lambda x: parameters.get(x, x))
+    last.outputs = [Tensor(F32, result.shape)]
+    return Node(Once(tuple(weights)), [result], (Block([*parameters.values()], group, [*last.outputs]),), last.origin)

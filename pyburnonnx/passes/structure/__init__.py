@@ -1,0 +1,1 @@
+"""Passes that decide the modules and the keys of the weights. What they do for a released layout never changes."""

@@ -1,0 +1,85 @@
+"""The operations on f32 that `pyburnonnx-kernels` has."""
+
+from pyburnonnx.ir import ops
+from pyburnonnx.ir.control import Link
+from pyburnonnx.ir.dtypes import F32
+from pyburnonnx.ir.graph import Op
+from pyburnonnx.ir.layers import Layer, LayerNorm
+from pyburnonnx.ir.values import Stored, Tensor
+from pyburnonnx.targets.burn import OPERATORS
+from pyburnonnx.targets.calls import as_call
+from pyburnonnx.targets.expression import Expression, Outputs, rust
+
+
+def spell(op: Op, outputs: Outputs) -> Expression | None:
+    match op, outputs:
+        case Link() as link, _:
+            return _ended(link, _step(link) or _layer(link.step))
+        case _, [Tensor(dtype=dtype)] if dtype is F32:
+            return _at_once(op)
+    return None
+
+
+def call_layer(op: Op, field: str) -> Expression | None:
+    match op:
+        case Link(Layer(x)):
+            return _ended(op, rust("{}.lazy({})", field, x, traits=("LazyLayer",)))
+        case LayerNorm(x, epsilon=epsilon) if x.dtype is F32:
+            return rust("{}.normalize({}, {})", field, x, epsilon, traits=("Normalize",))
+    return None
+
+
+def _ended(link: Link, lazy: Expression) -> Expression:
+    return lazy.then(".eval()") if link.is_last else lazy
+
+
+def _step(link: Link) -> Expression | None:
+    """An element-wise step on a `Lazy`."""
+    first = "$lazy({0})" if link.is_first else "{0}"
+    match link.step:
+        case ops.Unary("neg", x):
+            return rust(f"(-{first})", x)
+        case ops.Unary(function, x):
+            return rust(f"({first}.{function}())", x)
+        case ops.Binary("max" | "min" as function, x, limit):
+            return rust(f"({first}.{'clamp_min' if function == 'max' else 'clamp_max'}({{1}}))", x, limit)
+        case ops.Binary(function, left, right):
+            return rust(f"({first} {OPERATORS[function]} {{1:f32}})", left, right)
+        case ops.Clamp(x, low, high):
+            return rust(f"({first}.clamp({{1}}, {{2}}))", x, low, high)
+        case ops.LeakyRelu(x, slope):
+            return rust(f"({first}.leaky_relu({{1}}))", x, slope)
+    return None
+
+
+def _layer(op: Op) -> Expression:
+    """The call that starts a `Lazy`."""
+    if isinstance(op, ops.QuantizedLinear):
+        # It sums in integers, so it need not know how many terms f32 can sum.
+        template = "$kernels::quantized_linear({}, {}, {:some}, {}, {:some})"
+        return rust(template, op.x, op.weight, op.zero, op.scale, op.bias)
+    return as_call(op).within("kernels")
+
+
+def _at_once(op: Op) -> Expression | None:
+    """The call of a kernel that gives a tensor."""
+    match op:
+        case ops.Attention() | LayerNorm() | ops.RmsNorm() | ops.Softmax():
+            return as_call(op).within("kernels")
+        case ops.Concat(parts, axis):
+            return rust("$kernels::cat($vec!{}, {})", [*parts], axis)
+        case ops.Interpolate(x, size, "nearest"):
+            return rust("$kernels::upsample({}, {})", x, [*size])
+        case ops.MatMul(left, right, may_broadcast_to_empty=False):
+            return rust("$kernels::matmul({}, {})", left, right)
+        case ops.Reduce("sum" | "mean" | "max" as function, x, [axis], None):
+            return rust(f"$kernels::{function}_dim({{}}, {axis})", x)
+        case ops.Reshape(Stored()):
+            return None
+        case ops.ReshapeTo(x, shape):
+            return rust("$kernels::reshape({}, {})", x, [*shape])
+        case ops.Unsqueeze(x, int(axis)):
+            return rust(f"$kernels::unsqueeze_dim::<_, {{rank}}>({{}}, {axis})", x)
+        case ops.Squeeze(x, axis):
+            return rust(f"$kernels::squeeze_dim::<_, {{rank}}>({{}}, {axis})", x)
+    return None

@@ -1,0 +1,57 @@
+"""The spellings that one conversion uses, and a record of what they need."""
+
+from collections.abc import Callable, Iterable
+
+from pyburnonnx.errors import UsageError
+from pyburnonnx.ir.graph import Argument, Node, Op
+from pyburnonnx.settings import BurnVersion, Settings
+from pyburnonnx.targets import burn, burn21, flex, kernels, literals
+from pyburnonnx.targets.expression import Expression, Outputs, declared
+from pyburnonnx.targets.library import library
+
+
+class Target:
+    def __init__(self, settings: Settings) -> None:
+        self.generic = settings.burn is BurnVersion.V0_21  # whether types take the backend as a parameter
+        if self.generic and settings.kernels:
+            raise UsageError("the kernels need Burn 0.22; with Burn 0.21, leave them out")
+        self.library = library("helpers", "helpers/0.21") if self.generic else library("helpers")
+        self.renamed = burn21.RENAMED if self.generic else {}
+        self.needs: set[str] = set()
+        # The first of these that has a spelling for an operation wins; Burn 0.22 has one for all.
+        self._overrides: list[Callable[[Op, Outputs], Expression | None]] = [
+            kernels.spell if settings.kernels else flex.spell
+        ]
+        self._overrides += [burn21.spell] if self.generic else []
+        self._call_layer = kernels.call_layer if settings.kernels else flex.call_layer
+
+    def spell(self, node: Node) -> Expression:
+        for override in self._overrides:
+            if expression := override(node.op, node.outputs):
+                return self._noted(expression)
+        return self._noted(burn.spell(node.op, node.outputs))
+
+    def call_layer(self, node: Node, field: str) -> Expression:
+        """A node whose layer is in this field."""
+        return self._noted(self._call_layer(node.op, field) or burn.call_layer(node.op, field))
+
+    def _noted(self, expression: Expression) -> Expression:
+        self.needs.update(expression.needs)
+        return expression
+
+    def text(self, template: str) -> str:
+        """Rust without holes, in which `$name` declares what it needs."""
+        text, needs = declared(template)
+        self.needs.update(needs)
+        return text
+
+    def type_of(self, x: Argument) -> str:
+        return self.text(literals.marked_type(x, self.generic))
+
+    def support(self, more: Iterable[str]) -> tuple[list[str], list[str], list[str]]:
+        """The crates to declare, the `use` lines and the helpers, for all that was spelled and for `more`."""
+        wanted = self.library.closure([*self.needs, *more], self.renamed)
+        modules = {self.library.imports[name][0] for name in wanted - self.library.helpers.keys()}
+        crates = ["alloc"] if any(module.startswith("alloc") for module in modules) else []
+        helpers = [burn21.generic_helper(code) if self.generic else code for code in self.library.code_of(wanted)]
+        return crates, self.library.use_lines(wanted), helpers
