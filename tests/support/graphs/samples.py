@@ -11,6 +11,7 @@ from pyburnonnx.parity.compare import is_unsteady
 from pyburnonnx.parity.reference import Reference
 
 NUDGE = 2e-6  # relative; some tens of roundings in f32
+HIDES_A_KEY = 1e30  # such a mask would overflow if it were nudged
 
 
 @dataclass
@@ -60,9 +61,13 @@ def nudged(feed):
     """The feed twice, with each float moved a little one way and then the other."""
     random = np.random.default_rng(0)
     floats = {name: array for name, array in feed.items() if array.dtype.kind == "f"}
-    moves = {name: array * NUDGE * random.uniform(-1, 1, array.shape) for name, array in floats.items()}
+    moves = {name: NUDGE * random.uniform(-1, 1, array.shape) * _movable(array) for name, array in floats.items()}
     for sign in (1, -1):
         yield feed | {name: np.asarray(array + sign * moves[name], array.dtype) for name, array in floats.items()}
+
+
+def _movable(array):
+    return np.where(np.abs(array) < HIDES_A_KEY, array, 0)
 
 
 def port(name, arrays):
