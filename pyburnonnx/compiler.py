@@ -56,7 +56,11 @@ class Conversion:
         if self.settings.weights is not WeightType.F32 and not self.source.only_f32:
             raise UsageError("only a model whose float weights are all f32 can store them in another type")
         return partial(
-            burnpack.write, weights=self.source.weights(), mark=self.weights_mark, precision=self.settings.weights
+            burnpack.write,
+            weights=self.source.weights(),
+            mark=self.weights_mark,
+            layout=self.settings.weights_layout,
+            precision=self.settings.weights,
         )
 
     def files(self, folder: Path, stem: str | None = None) -> dict[Path, Content]:

@@ -1,6 +1,7 @@
 """The builder that converts models, with the methods of burn-onnx's `ModelGen`."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from enum import StrEnum
@@ -11,7 +12,7 @@ from pyburnonnx.compiler import Conversion, convert
 from pyburnonnx.errors import UsageError, quoted
 from pyburnonnx.files import Content, write_files
 from pyburnonnx.frontend.load import ModelSource, file_name
-from pyburnonnx.settings import WEIGHTS_LAYOUT, BurnVersion, CustomOp, LoadStrategy, Settings, WeightType
+from pyburnonnx.settings import NEWEST_LAYOUT, BurnVersion, CustomOp, LoadStrategy, Settings, WeightType
 
 SETTERS = (
     "burn_version",
@@ -72,9 +73,9 @@ class ModelGen:
 
     def weights_layout(self, number: int) -> Self:
         """Keep to this layout of the weights file, so that files which were saved with it go on loading."""
-        if number != WEIGHTS_LAYOUT:
-            raise UsageError(f"weights layout {number} is not known; this version writes layout {WEIGHTS_LAYOUT}")
-        return self
+        if number not in range(1, NEWEST_LAYOUT + 1):
+            raise UsageError(f"weights layout {number} is not known; this version writes layouts 1 to {NEWEST_LAYOUT}")
+        return self._set(weights_layout=number)
 
     def custom_op(
         self, op: str, function: str, *, domain: str | None = None, node: str | None = None, outputs: Sequence[str] = ()
@@ -112,7 +113,8 @@ class ModelGen:
         if self._out_dir is None or not self._inputs:
             raise UsageError("call input() and out_dir() first")
         stems = [Path(file_name(model)).stem for model in self._inputs]
-        for stem in (stem for stem in stems if stems.count(stem) > 1):
+        repeats = Counter(stem.casefold() for stem in stems)  # some file systems ignore case
+        for stem in (stem for stem in stems if repeats[stem.casefold()] > 1):
             raise UsageError(f"two inputs are named {quoted(stem)}, so one would overwrite the other")
         contents: dict[Path, Content] = {}
         self.conversions = [convert(model, self.settings) for model in self._inputs]

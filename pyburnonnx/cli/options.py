@@ -17,7 +17,7 @@ from typer import Option
 
 from pyburnonnx.errors import PyBurnOnnxError, UsageError, quoted
 from pyburnonnx.progress import reporting_to
-from pyburnonnx.settings import VERSION, WEIGHTS_LAYOUT, Backend, BurnVersion, CustomOp, LoadStrategy, WeightType
+from pyburnonnx.settings import NEWEST_LAYOUT, VERSION, Backend, BurnVersion, CustomOp, LoadStrategy, WeightType
 
 
 def _print_version(wanted: bool) -> None:
@@ -46,8 +46,8 @@ def conversion_settings(
     ] = None,
     weights: Annotated[WeightType, Option(help="The type that the file holds f32 weights in.")] = WeightType.F32,
     weights_layout: Annotated[
-        int, Option(min=1, max=WEIGHTS_LAYOUT, help="The layout of the weights file.")
-    ] = WEIGHTS_LAYOUT,
+        int | None, Option(min=1, max=NEWEST_LAYOUT, help="The layout of the weights file.")
+    ] = None,
     dim: Annotated[list[str] | None, Option(metavar="NAME=SIZE", help="Fix a named size.")] = None,
     shape: Annotated[list[str] | None, Option(metavar="INPUT=1,3,h,w", help="Supply an input's shape.")] = None,
     custom_op: Annotated[

@@ -11,7 +11,7 @@ import numpy as np
 from pyburnonnx.frontend.tensors import release
 from pyburnonnx.ir.dtypes import BOOL, F32, Array, DType
 from pyburnonnx.progress import report
-from pyburnonnx.settings import WEIGHTS_LAYOUT, WeightType
+from pyburnonnx.settings import WeightType
 
 MAGIC = 0x4255524E
 FORMAT_VERSION = 1
@@ -26,7 +26,7 @@ class Descriptor(TypedDict):
     data_offsets: list[int]
 
 
-def write(file: BinaryIO, weights: Mapping[str, Array], mark: str, precision: WeightType = WeightType.F32) -> None:
+def write(file: BinaryIO, weights: Mapping[str, Array], mark: str, layout: int, precision: WeightType) -> None:
     """`precision` is the type that f32 matrices are stored in."""
     dtypes = {key: _stored_type(array, DType[precision.name]) for key, array in weights.items()}
     descriptors: dict[str, Descriptor] = {}
@@ -37,7 +37,7 @@ def write(file: BinaryIO, weights: Mapping[str, Array], mark: str, precision: We
         name = {"Bool": "Native"} if dtype is BOOL else dtype.name
         descriptors[key] = {"dtype": name, "shape": list(array.shape) or [1], "data_offsets": [offset, end]}
         offset = end + -end % ALIGNMENT
-    metadata = {"mark": mark, "producer": "pyburnonnx", "weights_layout": str(WEIGHTS_LAYOUT)}
+    metadata = {"mark": mark, "producer": "pyburnonnx", "weights_layout": str(layout)}
     # Burn's stores do not show the metadata, so generated code looks for the mark among the first bytes.
     header = cbor2.dumps({"metadata": metadata, "tensors": descriptors})
     file.write(struct.pack("<IHI", MAGIC, FORMAT_VERSION, len(header)) + header)

@@ -16,7 +16,7 @@ from google.protobuf.message import Message
 from pyburnonnx.frontend.load import Model
 from pyburnonnx.frontend.model import Graph, Operation
 from pyburnonnx.ir.dtypes import Array
-from pyburnonnx.settings import WEIGHTS_LAYOUT, Settings
+from pyburnonnx.settings import Settings
 
 PREFIX = "onnx-graph:"  # `check_mark` in the Rust helpers looks for it
 MOST_IN_CODE = 64  # elements; a larger tensor is never written as literals
@@ -35,7 +35,7 @@ CONVERSIONS = {"Cast", "DequantizeLinear", "Identity", "Reshape", "Squeeze", "Tr
 def mark_of(model: Model, settings: Settings) -> str:
     """Of the settings, only those count that can give a key of the weights file another meaning."""
     replaced = [(custom.op, custom.domain, custom.node) for custom in settings.custom_ops]
-    choices = [WEIGHTS_LAYOUT, settings.simplify, dict(settings.dims), dict(settings.shapes), replaced]
+    choices = [settings.weights_layout, settings.simplify, dict(settings.dims), dict(settings.shapes), replaced]
     functions = [model.functions[name] for name in sorted(model.functions)]
     description = [choices, functions, _described(model.graph, settings, ChainMap(), count())]
     return PREFIX + _digest(json.dumps(description, sort_keys=True, default=_as_json).encode())
