@@ -24,7 +24,7 @@ from pyburnonnx.trace.program import trace
 
 # Helpers that wait for the device, because a size, a branch or a search needs a tensor's values.
 READ_BACK = {"read_scalar", "read_values", "nonzero", "unique_rows", "reinterpret", "split_at_lengths", "zip_map"}
-READ_BACK |= {"non_max_suppression", "roi_align", "max_roi_pool", "couple_pairs"}
+READ_BACK |= {"non_max_suppression", "roi_align", "max_roi_pool", "couple_pairs", "update_cache"}
 
 
 @dataclass

@@ -1,5 +1,8 @@
 """The attention operators of `com.microsoft`, one node at a time."""
 
+import re
+from dataclasses import replace
+
 import numpy as np
 import onnx
 
@@ -136,7 +139,13 @@ CASES = [
     for k, entry in enumerate(ROWS)
     for vary in (False, True)
 ]
-test_equals_onnxruntime = agreement_test([*CASES, *like_equivalents(EQUIVALENTS)])
+# Layout 2 updates the cache in one operation.
+LAYOUT_2 = [
+    replace(case, name=f"{case.name}-layout-2", settings={"weights_layout": 2})
+    for case in CASES
+    if re.fullmatch(r"GroupQueryAttention\d+-varying", case.name)
+]
+test_equals_onnxruntime = agreement_test([*CASES, *LAYOUT_2, *like_equivalents(EQUIVALENTS)])
 
 test_is_refused = refusal_test(
     [

@@ -155,6 +155,16 @@ class Concat(Op):
 
 
 @dataclass(frozen=True, eq=False)
+class UpdateCache(Op):
+    """`[batch, heads, length, size]`: each row has its past, then from its start on the new entries, then zeros."""
+
+    past: Tensor
+    new: Tensor
+    starts: Tensor  # one for each row, or one for all
+    length: Dim
+
+
+@dataclass(frozen=True, eq=False)
 class Gather(Op):
     x: Tensor
     axis: int

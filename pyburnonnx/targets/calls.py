@@ -25,6 +25,7 @@ PARAMETERS: dict[type[Op], str] = {
     ops.RmsNorm: "{}, {}, {}",
     ops.Softmax: "{}, {}",
     ops.Standardize: "{}, {}",
+    ops.UpdateCache: "{}, {}, {}, {}",
 }
 
 

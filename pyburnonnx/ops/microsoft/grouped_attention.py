@@ -4,10 +4,23 @@ import math
 
 from pyburnonnx.algebra import network
 from pyburnonnx.algebra.creation import arange, pad
-from pyburnonnx.algebra.homes import item, on_host
-from pyburnonnx.algebra.movement import along, concat, crop, expand, flatten, repeat, reshape, split, swap_axes
+from pyburnonnx.algebra.homes import apply, device, item, on_host
+from pyburnonnx.algebra.movement import (
+    along,
+    concat,
+    crop,
+    expand,
+    flatten,
+    repeat,
+    reshape,
+    split,
+    swap_axes,
+    with_rank,
+)
 from pyburnonnx.algebra.pointwise import as_indices, as_value, equal, minimum, tanh, where
 from pyburnonnx.ir import sizes
+from pyburnonnx.ir.builder import builder
+from pyburnonnx.ir.ops import UpdateCache
 from pyburnonnx.ir.scalars import Dim
 from pyburnonnx.ir.values import Value
 from pyburnonnx.ops.indexing import take_along
@@ -171,6 +184,9 @@ def _cached(past: Value | None, new: Value, starts: Value, longest: Dim) -> Valu
     check_ranks(4, past=past)
     capacity, length = past.shape[2], new.shape[2]
     shape = new.shape_with(2, sizes.maximum(longest, capacity))
+    if builder().settings.weights_layout > 1:
+        return apply(UpdateCache(device(past), device(new), device(with_rank(starts, 4)), shape[2]), new, shape)
+    # The number of nodes decides the keys of layout 1, so it spells the same as a gather.
     place = along(arange(shape[2]), 2, 4)
     source = where(place < starts, place, minimum(place - starts, length) + capacity)
     return take_along(pad(concat([past, new], 2), [(0, 1), (0, 0)]), 2, expand(source, shape))

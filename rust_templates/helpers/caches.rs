@@ -1,0 +1,26 @@
+// helper update_cache: Vec, read_all, vec
+/// A cache of `length` entries. Each row has its past, then from its start on the new entries, then zeros.
+fn update_cache(past: Tensor<4>, new: Tensor<4>, starts: Tensor<4, Int>, length: usize) -> Tensor<4> {
+    let ([batch, heads, capacity, size], count) = (past.dims(), new.dims()[2]);
+    let (starts, dtype): (Vec<i64>, _) = (read_all(starts), new.dtype());
+    if length == capacity + count && starts.iter().all(|&start| start == capacity as i64) {
+        return Tensor::cat(vec![past, new], 2).cast(dtype);
+    }
+    let mut cache = past;
+    if length > capacity {
+        let room = Tensor::zeros([batch, heads, length - capacity, size], (&new.device(), dtype));
+        cache = Tensor::cat(vec![cache, room], 2);
+    }
+    for (row, &start) in (0..batch).zip(starts.iter().cycle()) {
+        let [from, to] = [start, start + count as i64].map(|edge| edge.clamp(0, length as i64) as usize);
+        if from < to {
+            let skipped = (from as i64 - start) as usize;
+            let entries = new.clone().slice(s![row, .., skipped..skipped + to - from]);
+            cache = cache.slice_assign(s![row, .., from..to], entries);
+        }
+        if to < capacity {
+            cache = cache.slice_fill(s![row, .., to..capacity], 0);
+        }
+    }
+    cache
+}
