@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from pyburnonnx.errors import (
     Blocker,
     BuildError,
+    InternalError,
     InvalidModelError,
     ModelPanicError,
     OutputError,
@@ -28,6 +29,7 @@ __all__ = [
     "BurnVersion",
     "CompiledModel",
     "CustomOp",
+    "InternalError",
     "InvalidModelError",
     "LoadStrategy",
     "ModelGen",

@@ -8,13 +8,13 @@ from pathlib import Path
 from pyburnonnx.emit import burnpack, dumps
 from pyburnonnx.emit.mark import mark_of
 from pyburnonnx.emit.source import Loading, Source
-from pyburnonnx.errors import UsageError, printable, quoted
+from pyburnonnx.errors import UsageError, printable, quoted, stage
 from pyburnonnx.files import Content
 from pyburnonnx.frontend.load import Model, ModelSource, load
 from pyburnonnx.ir.modules import every_node
 from pyburnonnx.ir.printing import program_text
 from pyburnonnx.ir.program import Program
-from pyburnonnx.passes.pipeline import optimise, structure
+from pyburnonnx.passes.pipeline import fuse, optimise, structure
 from pyburnonnx.passes.rewriting import Findings
 from pyburnonnx.passes.structure.fields import Tree
 from pyburnonnx.progress import report
@@ -40,6 +40,7 @@ class Conversion:
     def weights_mark(self) -> str:
         return mark_of(self.model, self.settings)
 
+    @stage("writing the Rust")
     def rust(
         self,
         weights_path: str = '"model.bpk"',
@@ -56,13 +57,14 @@ class Conversion:
         if self.settings.weights is not WeightType.F32 and not self.source.only_f32:
             raise UsageError("only a model whose float weights are all f32 can store them in another type")
         return partial(
-            burnpack.write,
+            stage("writing the weights")(burnpack.write),
             weights=self.source.weights(),
             mark=self.weights_mark,
             layout=self.settings.weights_layout,
             precision=self.settings.weights,
         )
 
+    @stage("writing the files")
     def files(self, folder: Path, stem: str | None = None) -> dict[Path, Content]:
         """What `convert` writes into `folder`."""
         stem = stem or Path(self.model.name).stem
@@ -88,13 +90,21 @@ def convert(
 ) -> Conversion:
     """`flat` may look at, or add to, the program before it is split into modules."""
     report("reading the model")
-    model = source if isinstance(source, Model) else load(source)
+    with stage("reading the model"):
+        model = source if isinstance(source, Model) else load(source)
     report("tracing")
-    program = trace(model, settings)
+    with stage("tracing the model"):
+        program = trace(model, settings)
     report("simplifying")
-    findings = optimise(program.body, settings)
+    with stage("simplifying the graph", "--no-simplify" if settings.simplify else ""):
+        findings = optimise(program.body, settings)
     if flat:
         flat(program)
-    tree = structure(program.body, settings)
+    with stage("dividing the graph into modules", "--no-partition" if settings.partition else ""):
+        tree = structure(program.body, settings)
+    if settings.kernels:
+        with stage("fusing steps for the kernels", "--no-kernels"):
+            fuse(tree)
     report("writing")
-    return Conversion(model, settings, program, findings, tree, Source(program, tree, settings))
+    with stage("writing the Rust", "--no-kernels" if settings.kernels else ""):
+        return Conversion(model, settings, program, findings, tree, Source(program, tree, settings))

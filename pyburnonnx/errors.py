@@ -1,6 +1,7 @@
 """The exceptions of pyburnonnx. Their messages are safe to print: text from a model is quoted."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 LONGEST_QUOTE = 120
@@ -45,6 +46,16 @@ class ReferenceRunError(PyBurnOnnxError):
     """onnxruntime cannot run the model, so there is nothing to compare with."""
 
 
+class InternalError(PyBurnOnnxError):
+    """pyburnonnx itself has a bug. The exception that showed it is the `__cause__`."""
+
+    @classmethod
+    def of(cls, error: Exception, stage: str, way_round: str = "") -> "InternalError":
+        cause = f"{type(error).__name__}: {printable(str(error))[:300]}"
+        advice = f"; {way_round} gets round it" if way_round else ""
+        return cls(f"pyburnonnx has a bug, which showed while {stage} ({cause}). Please report it{advice}")
+
+
 class Refusal(PyBurnOnnxError):
     """One node cannot be converted. The tracer collects these as blockers."""
 
@@ -75,3 +86,15 @@ class UnsupportedModelError(PyBurnOnnxError):
             more = f" and {len(others)} more" if others else ""
             lines.append(f"  {subject}, at {first}{more}: {reason}")
         return "\n".join(lines)
+
+
+@contextmanager
+def stage(name: str, way_round: str = "") -> Iterator[None]:
+    """Turns an exception that nobody meant into an `InternalError`. `way_round` is the flag that skips the stage."""
+    try:
+        yield
+    except Exception as error:
+        # The tracer collects every refusal, so one that gets here comes from a pass.
+        if isinstance(error, PyBurnOnnxError | OSError | MemoryError) and not isinstance(error, Refusal):
+            raise
+        raise InternalError.of(error, name, way_round) from error

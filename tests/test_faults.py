@@ -53,6 +53,9 @@ def joined(count):
 
 SELECTED = "scores = Where(hidden, lowest, s0)"
 ADDED = "bias = Where(hidden, lowest, zero) scores = Add(s0, bias)"
+# No query sees a key, so each takes the mean of all values.
+LAYERED = """a = Greater(above, zero) bias = Where(a, lowest, zero) s1 = Add(s0, bias)
+    seen = Not(hidden) all = Or(seen, hidden) scores = Where(all, lowest, s1)"""
 CASES = [
     strided_length("length_for_a_reshape", "m = MatMul(s, w) y = Unsqueeze(m, one)"),
     strided_length("length_for_two_reshapes", "u = Unsqueeze(s, one) m = MatMul(u, w) y = Squeeze(m, one)"),
@@ -64,6 +67,9 @@ CASES = [
         for lowest in (-np.inf, -1e30)
     ),
     attention("an_added_mask_hides_no_nan", ADDED, np.nan, lowest=-np.inf, zero=0),
+    attention(
+        "a_mask_selects_over_an_added_one", LAYERED, lowest=np.finfo(np.float32).min, zero=0, above=[1, 0, 0, 0, 1]
+    ),
     suppression(),
     joined(300),
 ]

@@ -179,6 +179,7 @@ def test_a_mutated_model_converts_or_is_refused(request, tmp_path):
             files = ModelGen().input(tmp_path / "model.onnx").out_dir(tmp_path).run_from_cli()
         except PyBurnOnnxError as error:
             assert str(error).replace("\n", "").isprintable()
+            assert not isinstance(error, pyburnonnx.InternalError), error
         else:
             assert "pub fn forward" in files[1].read_text()
 

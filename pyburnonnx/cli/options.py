@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.text import Text
 from typer import Option
 
-from pyburnonnx.errors import PyBurnOnnxError, UsageError, quoted
+from pyburnonnx.errors import PyBurnOnnxError, UsageError, quoted, stage
 from pyburnonnx.progress import reporting_to
 from pyburnonnx.settings import NEWEST_LAYOUT, VERSION, Backend, BurnVersion, CustomOp, LoadStrategy, WeightType
 
@@ -130,7 +130,7 @@ def with_settings(command: Callable[..., Callable[[], object]]) -> Callable[...,
 
     @functools.wraps(command)
     def run(quiet: bool, version: bool, **arguments: Any) -> None:
-        with session(quiet):
+        with session(quiet), stage(f"running `{command.__name__}`"):
             settings = conversion_settings(**{name: arguments.pop(name) for name in shared})
             show = command(settings=settings, **arguments)
         with redirect_stderr(io.StringIO() if quiet else sys.stderr):

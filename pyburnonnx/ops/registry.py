@@ -1,10 +1,11 @@
 """Operators register here. Inputs are a function's positional parameters, and attributes its keyword parameters."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol, TypeAlias, TypeVar, overload
+from types import UnionType
+from typing import Any, Protocol, TypeAlias, TypeVar, Union, get_args, get_origin, get_type_hints, overload
 
 from pyburnonnx.algebra.pointwise import cast, widened
 from pyburnonnx.errors import Refusal, quoted
@@ -33,6 +34,21 @@ class Site:
 
 
 @dataclass(frozen=True)
+class Attribute:
+    type: object
+    required: bool
+
+
+def _is_of(value: object, hint: object) -> bool:
+    if get_origin(hint) in (Union, UnionType):
+        return any(_is_of(value, option) for option in get_args(hint))
+    if get_origin(hint) is list and isinstance(value, list):
+        return all(_is_of(item, get_args(hint)[0]) for item in value)
+    kind = get_origin(hint) or hint
+    return not isinstance(kind, type) or isinstance(value, kind)
+
+
+@dataclass(frozen=True)
 class Operator:
     function: Callable[..., Any]
     precise: bool  # half precision is computed in f32
@@ -42,18 +58,41 @@ class Operator:
         return list(inspect.signature(self.function).parameters.values())
 
     @cached_property
-    def attributes(self) -> dict[str, bool]:
-        """Whether each is required."""
-        return {p.name: p.default is p.empty for p in self.parameters if p.kind is p.KEYWORD_ONLY}
+    def attributes(self) -> dict[str, Attribute]:
+        """The keyword parameters, and the keys of an unpacked `TypedDict`."""
+        attributes = {}
+        for p in self.parameters:
+            if p.kind is p.KEYWORD_ONLY and p.name != "site":
+                attributes[p.name] = Attribute(p.annotation, required=p.default is p.empty)
+            elif p.kind is p.VAR_KEYWORD:
+                (group,) = get_args(p.annotation)
+                hints = get_type_hints(group).items()
+                attributes |= {name: Attribute(hint, name in group.__required_keys__) for name, hint in hints}
+        return attributes
 
     def check(self, attributes: Collection[str]) -> None:
-        forwards = any(p.kind is p.VAR_KEYWORD for p in self.parameters)
+        """Refuse an attribute that the function would not look at, and the lack of one that it needs."""
         for name in attributes:
-            if name == "site" or (name not in self.attributes and not forwards):
+            if name not in self.attributes:
                 raise Refusal(f"attribute {quoted(name)} is not known; remove it, or supply a custom operator")
-        for name, required in self.attributes.items():
-            if required and name not in attributes and name != "site":
+        for name, attribute in self.attributes.items():
+            if attribute.required and name not in attributes:
                 raise Refusal(f"attribute {quoted(name)} is missing, so the model is invalid")
+
+    def misfits(self, inputs: Values, attributes: Mapping[str, object]) -> Iterator[str]:
+        """The ways in which a node's inputs and attributes are not what the function's signature asks for."""
+        positional = [p for p in self.parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+        if len(inputs) > len(positional) and not any(p.kind is p.VAR_POSITIONAL for p in self.parameters):
+            yield f"it has {len(inputs)} inputs where at most {len(positional)} are known"
+        for k, p in enumerate(positional):
+            x = inputs[k] if k < len(inputs) else None
+            if x is None and p.default is p.empty and not _is_of(x, p.annotation):
+                yield f"its input {k} is missing"
+            elif x is not None and p.annotation in (Value, Value | None) and not isinstance(x, Value):
+                yield f"its input {k} is not a tensor"
+        for name, value in attributes.items():
+            if self.attributes[name].type is not Subgraph and not _is_of(value, self.attributes[name].type):
+                yield f"attribute {quoted(name)} has the wrong type"
 
     def __call__(self, inputs: Values, attributes: Mapping[str, object], site: Site) -> Values:
         while inputs and inputs[-1] is None:
@@ -61,7 +100,9 @@ class Operator:
         half = next((x.dtype for x in inputs if isinstance(x, Value) and x.dtype.is_half and self.precise), None)
         if half:
             inputs = [widened(x) if isinstance(x, Value) else x for x in inputs]
-        result = self.function(*inputs, **attributes, **({"site": site} if "site" in self.attributes else {}))
+        if any(p.name == "site" for p in self.parameters):
+            attributes = {**attributes, "site": site}
+        result = self.function(*inputs, **attributes)
         results = result if isinstance(result, list | tuple) else [result]
         if any(site.outputs[len(results) :]):
             raise Refusal(f"it has {len(site.outputs)} outputs, of which only {len(results)} can be computed")

@@ -67,8 +67,7 @@ def optimise(body: Block, settings: Settings) -> Findings:
 
 
 def structure(body: Block, settings: Settings) -> Tree:
-    """Make the tree of modules, which fixes every key. What follows works inside one module, and moves no key."""
-    keeps_decoded = settings.kernels and can_keep_decoded(body)
+    """Make the tree of modules, which fixes every key."""
     if settings.partition:
         modules = Modules(body, settings)
         if settings.simplify:
@@ -76,13 +75,16 @@ def structure(body: Block, settings: Settings) -> Tree:
             _check(body, "folding repeats")
         partition(body, modules)
         _check(body, "partitioning")
-    tree = Tree(body, settings)
-    if keeps_decoded:
+    return Tree(body, settings)
+
+
+def fuse(tree: Tree) -> None:
+    """Prepare for the kernels. These passes work inside one module, so they move no key."""
+    body = tree.root.body
+    if can_keep_decoded(tree.weights().values()):
         for block in every_block(body):
             decode_once(block)
         _check(body, "decoding weights once")
-    if settings.kernels:
-        for block in every_block(body):
-            fuse_chains(block)
-        _check(body, "fusing chains")
-    return tree
+    for block in every_block(body):
+        fuse_chains(block)
+    _check(body, "fusing chains")

@@ -64,6 +64,8 @@ def _between_tensors(op: ops.Binary) -> str:
             return f"${op.function}imum({{}}, {{}})"  # Burn's `max_pair` and `min_pair` lose a NaN on the right
         case "max" | "min":
             return f"{{}}.{op.function}_pair({{}})"
+        case "hide":
+            return "$hide({}, {})"
         case "and" | "or" | "xor":
             return f"{{}}.bool_{op.function}({{}})"
     return f"{{}} {OPERATORS[op.function]} {{}}" if op.function in OPERATORS else f"{{}}.{op.function}({{}})"

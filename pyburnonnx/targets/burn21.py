@@ -46,6 +46,11 @@ def spell(op: Op, outputs: Outputs) -> Expression | None:
     return None
 
 
+def call_layer(op: Op, field: str) -> Expression | None:
+    """Modules are called as in 0.22."""
+    return None
+
+
 def _pool(op: ops.Pool) -> Expression:
     per_axis = op.kernel, op.strides, op.padding, op.dilations
     geometry: list[Filling] = [part[0] if len(part) == 1 else [*part] for part in per_axis]

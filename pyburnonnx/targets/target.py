@@ -1,6 +1,7 @@
 """The spellings that one conversion uses, and a record of what they need."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from typing import Protocol
 
 from pyburnonnx.errors import UsageError
 from pyburnonnx.ir.graph import Argument, Node, Op
@@ -8,6 +9,13 @@ from pyburnonnx.settings import BurnVersion, Settings
 from pyburnonnx.targets import burn, burn21, flex, kernels, literals
 from pyburnonnx.targets.expression import Expression, Outputs, declared
 from pyburnonnx.targets.library import library
+
+
+class Override(Protocol):
+    """A module that spells some operations in its own way."""
+
+    def spell(self, op: Op, outputs: Outputs) -> Expression | None: ...
+    def call_layer(self, op: Op, field: str) -> Expression | None: ...
 
 
 class Target:
@@ -19,21 +27,22 @@ class Target:
         self.renamed = burn21.RENAMED if self.generic else {}
         self.needs: set[str] = set()
         # The first of these that has a spelling for an operation wins; Burn 0.22 has one for all.
-        self._overrides: list[Callable[[Op, Outputs], Expression | None]] = [
-            kernels.spell if settings.kernels else flex.spell
-        ]
-        self._overrides += [burn21.spell] if self.generic else []
-        self._call_layer = kernels.call_layer if settings.kernels else flex.call_layer
+        self._overrides: list[Override] = [kernels, flex] if settings.kernels else [flex]
+        if self.generic:
+            self._overrides.append(burn21)
 
     def spell(self, node: Node) -> Expression:
         for override in self._overrides:
-            if expression := override(node.op, node.outputs):
+            if expression := override.spell(node.op, node.outputs):
                 return self._noted(expression)
         return self._noted(burn.spell(node.op, node.outputs))
 
     def call_layer(self, node: Node, field: str) -> Expression:
         """A node whose layer is in this field."""
-        return self._noted(self._call_layer(node.op, field) or burn.call_layer(node.op, field))
+        for override in self._overrides:
+            if expression := override.call_layer(node.op, field):
+                return self._noted(expression)
+        return self._noted(burn.call_layer(node.op, field))
 
     def _noted(self, expression: Expression) -> Expression:
         self.needs.update(expression.needs)

@@ -4,14 +4,15 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from onnx import FunctionProto, TensorProto, TypeProto, defs, helper, numpy_helper
+from onnx import FunctionProto, TensorProto, TypeProto, checker, defs, helper, numpy_helper, shape_inference
 
-from pyburnonnx.algebra.forms import form_of
-from pyburnonnx.errors import Refusal, quoted
+from pyburnonnx.algebra.forms import Form, form_of
+from pyburnonnx.errors import Refusal, printable, quoted
 from pyburnonnx.frontend.model import Graph, Operation
-from pyburnonnx.ir.values import AnyValue, OptionalType, SequenceType, Value
-from pyburnonnx.ops.registry import Values
+from pyburnonnx.ir.values import AnyValue, Constant, Maps, OptionalType, SequenceType, Value
+from pyburnonnx.ops.registry import OPERATORS, Values
 
+LARGEST_PARAMETER = 64  # elements of a constant input that ONNX's inference gets to see
 SINGLE = defs.OpSchema.FormalParameterOption.Single
 
 
@@ -43,6 +44,37 @@ def check_inputs(operation: Operation, inputs: Values) -> None:
             raise Refusal(f"input {quoted(name)} is missing, so the model is invalid")
         if x is not None and isinstance(operation.inputs[k], str) and _type_name(x) not in types:
             raise Refusal(f"input {quoted(name)} cannot be a {_type_name(x)}, so the model is invalid")
+
+
+def fault_of(operation: Operation, inputs: Values) -> str | None:
+    """Why a node is invalid, by the signature of its operator's function or by ONNX's own checks."""
+    if operator := OPERATORS.get((operation.domain, operation.op)):
+        for misfit in operator.misfits(inputs, operation.attributes):
+            return misfit
+    domain, op = operation.spelling
+    if (schema := schema_of(domain, op, operation.opset)) is None:
+        return None
+    # An old opset's attributes have become further inputs by now.
+    given = [x for x, name in zip(inputs, operation.inputs) if isinstance(name, str)]
+    while len(given) > schema.max_input and given[-1] is None:
+        given.pop()
+    named = {f"input {k}": x for k, x in enumerate(given) if x is not None}
+    node = helper.make_node(op, ["" if x is None else f"input {k}" for k, x in enumerate(given)], operation.outputs)
+    for name, value in operation.spelt_attributes.items():
+        if not isinstance(value, list) or value:  # an empty list has no type
+            node.attribute.append(helper.make_attribute(name, _as_proto(value)))
+    types = {name: _type_proto(x) for name, x in named.items()}
+    small = {
+        name: x.array for name, x in named.items() if isinstance(x, Constant) and x.array.size <= LARGEST_PARAMETER
+    }
+    data = {name: numpy_helper.from_array(array) for name, array in small.items()}
+    try:
+        shape_inference.infer_node_outputs(
+            schema, node, types, data, None, [helper.make_opsetid(domain, operation.opset)]
+        )
+    except (checker.ValidationError, shape_inference.InferenceError) as error:
+        return f"ONNX rejects it ({printable(' '.join(str(error).split()))[:200]})"
+    return None
 
 
 def has_body(operation: Operation) -> bool:
@@ -79,6 +111,12 @@ def _as_proto(attribute: object) -> object:
 
 
 def _type_proto(x: AnyValue | None) -> TypeProto:
-    if not isinstance(x, Value):
-        return TypeProto()
-    return helper.make_tensor_type_proto(x.dtype.value, [dim if isinstance(dim, int) else None for dim in x.shape])
+    return TypeProto() if x is None or isinstance(x, Maps) else _proto_of(form_of(x))
+
+
+def _proto_of(form: Form) -> TypeProto:
+    if isinstance(form, OptionalType):
+        return helper.make_optional_type_proto(_proto_of(form.content))
+    shape = None if form.shape is None else [dim if isinstance(dim, int) else None for dim in form.shape]
+    tensor = helper.make_tensor_type_proto(form.dtype.value, shape)
+    return helper.make_sequence_type_proto(tensor) if isinstance(form, SequenceType) else tensor

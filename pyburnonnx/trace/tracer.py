@@ -13,7 +13,7 @@ from onnx import FunctionProto
 import pyburnonnx.ops  # noqa: F401
 from pyburnonnx.algebra.control import Undecided, assume, branch
 from pyburnonnx.algebra.homes import item, on_host, require
-from pyburnonnx.errors import Blocker, InvalidModelError, Refusal, printable, quoted
+from pyburnonnx.errors import Blocker, InternalError, InvalidModelError, PyBurnOnnxError, Refusal, quoted
 from pyburnonnx.frontend.load import Model
 from pyburnonnx.frontend.model import Graph, Operation
 from pyburnonnx.ir.builder import builder
@@ -29,9 +29,6 @@ DEEPEST_NESTING = 32  # of subgraphs and function calls
 MOST_OPERATIONS = 2_000_000  # with every function call expanded
 MOST_FORKS, LONGEST_FORK = 8, 100  # how often, and for how many nodes, the rest of a graph is written twice
 SMALL_CONSTANT = 2**24  # bytes; Constant nodes up to this size are merged if they are equal
-
-# What an operator raises on operands that ONNX's rules forbid, such as a kernel of the wrong rank.
-MALFORMED = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError, RuntimeError)
 
 
 class Missing(Enum):
@@ -138,16 +135,28 @@ class Tracer:
                 self._survey(operation.subgraphs)
             given = _unblocked(inputs)
             schemas.check_inputs(operation, given)
-            return lower(given)
+            return self._lowered(lower, operation, given)
         except Blocked:
             pass
         except Refusal as refusal:
             self._block(operation, str(refusal))
-        except MALFORMED as error:
-            self._block(operation, f"its inputs and attributes do not fit together ({printable(str(error))[:200]})")
         finally:
             builder().origin = outer
         return [BLOCKED] * len(operation.outputs)
+
+    def _lowered(self, lower: Lowering, operation: Operation, inputs: Values) -> Values:
+        """An exception of Python's own is the model's fault only if the node is shown to be invalid."""
+        try:
+            return lower(inputs)
+        except (PyBurnOnnxError, Blocked, Undecided, OSError):
+            raise
+        except MemoryError:
+            raise Refusal("its result would take more memory than there is") from None
+        except Exception as error:
+            if fault := schemas.fault_of(operation, inputs):
+                raise Refusal(f"{fault}, so the model is invalid") from error
+            stage = f"tracing {operation.subject} at {operation.place}"
+            raise InternalError.of(error, stage, "--custom-op") from error
 
     def _block(self, operation: Operation, reason: str) -> None:
         self.blockers[Blocker(operation.subject, operation.place, reason)] = None

@@ -68,13 +68,15 @@ fn attend_masked_or_zero(
     broadcast_matmul(weights.clone().mask_fill(weights.is_nan(), 0), value)
 }
 
-// helper masked_weights: broadcast_matmul, softmax
+// helper masked_weights: broadcast_matmul, hide, softmax
 fn masked_weights(query: Tensor<4>, key: Tensor<4>, bias: Option<Tensor<4>>, scale: f64) -> Tensor<4> {
-    let hide = |scores: Tensor<4>, bias: Tensor<4>| {
-        let sums = scores + bias.clone();
-        sums.mask_where(bias.clone().lower_equal_elem(-1e30), bias)
-    };
     softmax(bias.into_iter().fold(broadcast_matmul(query * scale, key.transpose()), hide), 3)
+}
+
+// helper hide
+/// `scores + bias`, but only `bias` where that is -1e30 or less.
+fn hide<const D: usize>(scores: Tensor<D>, bias: Tensor<D>) -> Tensor<D> {
+    (scores + bias.clone()).mask_where(bias.clone().lower_equal_elem(-1e30), bias)
 }
 
 // helper standardize

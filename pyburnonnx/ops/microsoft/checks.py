@@ -1,11 +1,8 @@
 """Checks of operands. ONNX has no schemas for these operators, so nothing else makes them."""
 
-from collections.abc import Iterable
-
-from pyburnonnx.errors import Refusal, quoted
+from pyburnonnx.errors import Refusal
 from pyburnonnx.ir.scalars import Dim, Size
 from pyburnonnx.ir.values import Value
-from pyburnonnx.ops.convolution import Geometry
 
 
 def check(valid: bool, fault: str) -> None:
@@ -31,13 +28,6 @@ def check_shapes(*shape: Dim, **operands: Value | None) -> None:
 def check_together(**operands: Value | None) -> None:
     """All of these optional operands are present, or none."""
     check(len({x is None for x in operands.values()}) == 1, f"it has only some of {', '.join(operands)}")
-
-
-def check_geometry(attributes: Iterable[str]) -> None:
-    """The attributes that an operator hands on as a `Geometry` are all part of one."""
-    for name in attributes:
-        if name not in Geometry.__annotations__:
-            raise Refusal(f"attribute {quoted(name)} is not known; remove it, or supply a custom operator")
 
 
 def unsupported(feature: str) -> Refusal:

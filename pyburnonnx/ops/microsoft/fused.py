@@ -11,7 +11,7 @@ from pyburnonnx.ir.values import Value
 from pyburnonnx.ops import activations
 from pyburnonnx.ops.convolution import Geometry, conv
 from pyburnonnx.ops.matrices import gemm
-from pyburnonnx.ops.microsoft.checks import check, check_geometry, check_shapes, may_equal
+from pyburnonnx.ops.microsoft.checks import check, check_shapes, may_equal
 from pyburnonnx.ops.registry import MICROSOFT, one_of, operator
 
 Activations = dict[str, tuple[Callable[..., Value], list[str]]]  # each function, and the names of its parameters
@@ -101,7 +101,6 @@ def fused_conv(
     group: int = 1,
     **geometry: Unpack[Geometry],
 ) -> Value:
-    check_geometry(geometry)
     function, names = one_of("activation", activation, AFTER_CONV)
     parameters = dict(zip(names, activation_params or []))
     check(len(parameters) == len(names), f"its activation needs {len(names)} activation_params")

@@ -13,7 +13,7 @@ from pyburnonnx.ir.dtypes import F32
 from pyburnonnx.ir.values import Value
 from pyburnonnx.ops import activations, pooling
 from pyburnonnx.ops.convolution import Geometry
-from pyburnonnx.ops.microsoft.checks import check, check_geometry, check_ranks, check_together, may_equal
+from pyburnonnx.ops.microsoft.checks import check, check_ranks, check_together, may_equal
 from pyburnonnx.ops.quantization import (
     dequantize,
     matmul_integer,
@@ -183,7 +183,6 @@ def conv(
     group: int = 1,
     **geometry: Unpack[Geometry],
 ) -> Value:
-    check_geometry(geometry)
     _check_scalars(x_scale, x_zero, y_scale, y_zero)
     check_ranks(x.rank, weight=w)
     operands = x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias

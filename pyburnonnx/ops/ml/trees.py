@@ -8,7 +8,7 @@ from pyburnonnx.algebra.homes import constant
 from pyburnonnx.algebra.movement import narrow
 from pyburnonnx.algebra.pointwise import cast, where
 from pyburnonnx.algebra.reduction import total
-from pyburnonnx.errors import Refusal, quoted
+from pyburnonnx.errors import Refusal
 from pyburnonnx.ir.dtypes import F32, Array
 from pyburnonnx.ir.values import Value
 from pyburnonnx.ops.ml.checks import Floats, Ints, Strings, check_ids, check_length, class_labels, invalid
@@ -46,10 +46,6 @@ def _either(listed: Floats, tensor: Array | None) -> list[float]:
 
 def _forest(nodes: Nodes, trees: list[int], leaves: list[int], targets: list[int], weights: list[float]) -> Forest:
     """The forest of the two older operators. The four lists have an item for each vote."""
-    for name in sorted(nodes.keys() - Nodes.__annotations__.keys()):
-        raise Refusal(f"attribute {quoted(name)} is not known; remove it, or supply a custom operator")
-    for name in sorted(Nodes.__required_keys__ - nodes.keys()):
-        raise invalid(f"attribute {quoted(name)} is missing")
     count = len(nodes["nodes_treeids"])
     splits = _either(nodes.get("nodes_values"), nodes.get("nodes_values_as_tensor"))
     missing = nodes.get("nodes_missing_value_tracks_true") or [0] * count

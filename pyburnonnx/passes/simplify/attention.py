@@ -7,7 +7,7 @@ import numpy as np
 from pyburnonnx.algebra import network
 from pyburnonnx.algebra.homes import call
 from pyburnonnx.algebra.movement import swap_axes
-from pyburnonnx.algebra.pointwise import as_value, where
+from pyburnonnx.algebra.pointwise import Binary, as_value, where
 from pyburnonnx.ir.graph import Argument
 from pyburnonnx.ir.ops import Concat, Crop, MaskFill, MatMul, Permute, Reshape, Softmax
 from pyburnonnx.ir.values import Tensor, Value
@@ -19,6 +19,8 @@ HEADS: Rules = {}  # once attention has been found
 LARGEST_SCALE = 1e12  # of the queries, the keys and the scores; their product must be an f32
 MOST_BIASES = 3
 HEADS_FIRST = (0, 2, 1, 3)
+
+hide = Binary("hide", lambda bias, mask: np.where(mask <= network.HIDING_BIAS, mask, bias + mask), takes_scalar=False)
 
 
 @rule(RULES, "add")
@@ -53,8 +55,14 @@ class Scores:
     query: Tensor
     key: Tensor  # transposed
     scale: float
-    biases: tuple[Value, ...] = ()
-    selects: bool = False  # one of the biases replaces scores
+    biases: tuple[tuple[Value, bool], ...] = ()  # each with whether it replaces the scores that it hides
+
+    def bias(self) -> Value | None:
+        """All biases as one."""
+        total = None
+        for bias, selects in self.biases:
+            total = bias if total is None else hide(total, bias) if selects else total + bias
+        return total
 
 
 def _unscaled(graph: Rewriter, x: Tensor) -> tuple[Tensor, float]:
@@ -82,10 +90,10 @@ def _scores(graph: Rewriter, x: Tensor, biases: int = MOST_BIASES) -> Scores | N
         case MaskFill(unmasked, mask, np.floating() as fill) if fill <= network.HIDING_BIAS:
             found = _scores(graph, unmasked, biases - 1)
             hiding = where(mask, as_value(float(fill), x.dtype), 0)
-            return found and replace(found, biases=(*found.biases, hiding), selects=True)
+            return found and replace(found, biases=(*found.biases, (hiding, True)))
     for unbiased, bias in operand_pairs(x, "add"):
         if isinstance(bias, Tensor) and (found := _scores(graph, unbiased, biases - 1)):
-            return replace(found, biases=(*found.biases, bias))
+            return replace(found, biases=(*found.biases, (bias, False)))
     return None
 
 
@@ -106,11 +114,12 @@ def attention(graph: Rewriter, y: Tensor) -> Value | None:
     if (scores := _scores(graph, softmax.x)) is None or _is_broadcast(scores.product, weights):
         return None
     (query, query_scale), (key, key_scale) = _unscaled(graph, scores.query), _unscaled(graph, scores.key)
-    bias = sum(scores.biases[1:], scores.biases[0]) if scores.biases else None
+    bias = scores.bias()
     if isinstance(bias, Tensor):
         bias.hint = bias.hint or "mask"
     scale = scores.scale * query_scale * key_scale
-    return network.attention(query, swap_axes(key), value, bias, scale, guarded, scores.selects)
+    selects = any(selects for _, selects in scores.biases)
+    return network.attention(query, swap_axes(key), value, bias, scale, guarded, selects)
 
 
 def _is_broadcast(product: Tensor, weights: Tensor) -> bool:

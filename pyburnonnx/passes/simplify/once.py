@@ -1,11 +1,11 @@
 """With the kernels, weights that the file keeps in a narrow type are decoded once, and not in each call."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from pyburnonnx.ir.control import Once
-from pyburnonnx.ir.dtypes import BOOL, F32
+from pyburnonnx.ir.dtypes import BOOL, F32, Array
 from pyburnonnx.ir.graph import Block, Effect, Node, Variable
 from pyburnonnx.ir.layers import counts_as_layer
 from pyburnonnx.ir.values import Stored, Tensor
@@ -15,8 +15,8 @@ MOST_SOURCES = 4  # that the kernel takes
 MOST_GROWTH = 2  # two 4-bit numbers share an element
 
 
-def can_keep_decoded(body: Block) -> bool:
-    return sum(x.constant.array.size for x in set(body.uses()) if isinstance(x, Stored)) <= MOST_WEIGHTS
+def can_keep_decoded(weights: Iterable[Array]) -> bool:
+    return sum(array.size for array in weights) <= MOST_WEIGHTS
 
 
 def decode_once(block: Block) -> None:
