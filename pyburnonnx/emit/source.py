@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from pyburnonnx._runner import format_rust
+from pyburnonnx.emit.pieces import Pieces
 from pyburnonnx.emit.structs import Struct
 from pyburnonnx.errors import UsageError, printable
 from pyburnonnx.ir.dtypes import F32, Array, DType
@@ -54,31 +55,39 @@ class Source:
         return {dtype.held_as for dtype in dtypes if dtype.is_float} == {F32}
 
     def text(self, model_name: str, loading: Loading) -> str:
+        return self.pieces(model_name, loading).joined()
+
+    def pieces(self, model_name: str, loading: Loading) -> Pieces:
         needs: set[str] = set()
 
         def use(name: str) -> str:
             needs.add(name)
             return self._target.renamed.get(name, name)
 
+        def code_of(template: str, **context: object) -> str:
+            generic = self._target.generic
+            return _formatted(render(template, generic=generic, use=use, needs=needs.add, **context))
+
         names = [parameter.partition(":")[0] for parameter in self._structs[0].body.parameters]
-        code = render(
+        structs = code_of(
             "model.rs.j2",
             structs=self._structs,
-            loading=loading,
-            only_f32=self.only_f32,
-            is_large=sum(array.nbytes for array in self._weights.values()) >= LARGE_MODEL,
-            generic=self._target.generic,
             inputs=_documented(names, self._program.inputs),
             outputs=_documented([port.name for port in self._program.outputs], self._program.outputs),
-            use=use,
-            needs=needs.add,
         )
+        additions: dict[str, str] = {}  # in a crate of layout 2, each is a file
+        if loading.strategy is not LoadStrategy.NONE:
+            is_large = sum(array.nbytes for array in self._weights.values()) >= LARGE_MODEL
+            additions["loaders"] = code_of("loaders.rs.j2", loading=loading, only_f32=self.only_f32, is_large=is_large)
         crates, imports, helpers = self._target.support(needs)
-        crates += ["std"] if loading.strategy is LoadStrategy.FILE else []
-        preamble = [*(f"extern crate {name};" for name in crates), "use burn::prelude::*;", *imports]
-        header = f"// Generated from ONNX {literals.string(model_name)} by pyburnonnx {VERSION}\n"
-        included = map(_read_rust, self._settings.includes)
-        return "\n".join([header, format_rust("\n".join(preamble)), _spaced(format_rust(code)), *helpers, *included])
+        return Pieces(
+            header=f"// Generated from ONNX {literals.string(model_name)} by pyburnonnx {VERSION}\n",
+            crates=[*crates, "std"] if loading.strategy is LoadStrategy.FILE else crates,
+            imports=format_rust("\n".join(["use burn::prelude::*;", *imports])),
+            structs=structs,
+            additions=additions,
+            helpers=[*helpers, *map(_read_rust, self._settings.includes)],
+        )
 
 
 def _read_rust(path: Path) -> str:
@@ -99,7 +108,7 @@ def _documented(names: list[str], ports: list[Port]) -> list[str]:
     return lines[:MOST_DOCUMENTED_PORTS] + [f"and {more} more"] * (more > 0)
 
 
-def _spaced(code: str) -> str:
+def _formatted(code: str) -> str:
     """The formatter leaves no blank lines between items, and breaks lines inside `Tensor::<2, Int>`."""
-    code = re.sub(r"<\n([\w\s,]*),\s*>", lambda broken: f"<{' '.join(broken[1].split())}>", code)
+    code = re.sub(r"<\n([\w\s,]*),\s*>", lambda broken: f"<{' '.join(broken[1].split())}>", format_rust(code))
     return re.sub(r"^((?:    )?\})\n(?=(?:    )?[^\s}])", r"\1\n\n", code, flags=re.MULTILINE)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from pyburnonnx.compiler import Conversion, convert
+from pyburnonnx.emit.source import Loading
 from pyburnonnx.errors import OutputError, ReferenceRunError, printable
 from pyburnonnx.files import Content, write_files
 from pyburnonnx.frontend.load import ModelSource
@@ -89,13 +90,22 @@ def write_crate(source: ModelSource, folder: Path, settings: Settings, inputs: G
         "outputs": [recorder.output(port, expected.get(port.name), tolerances[port.name]) for port in program.outputs],
         "compares": untested is None,
     }
-    rust = conversion.rust('concat!(env!("CARGO_MANIFEST_DIR"), "/model.bpk")', '"../model.bpk"')
-    contents: dict[Path, Content] = {folder / "src/model.rs": rust, folder / "model.bpk": conversion.weights()}
+    contents: dict[Path, Content] = {folder / "src" / file: rust for file, rust in _sources(conversion).items()}
+    contents[folder / "model.bpk"] = conversion.weights()
     contents |= {folder / file: render(f"crate/{Path(file).name.lstrip('.')}.j2", **context) for file in FILES}
     contents |= {folder / "examples/recorded" / file: data for file, data in recorder.files.items()}
     contents |= kernel_crate(folder / "kernels") if settings.kernels else {}
     write_files(contents)
     return Crate(str(folder), name, list(map(str, contents)), untested)
+
+
+def _sources(conversion: Conversion) -> dict[str, str]:
+    """The model's files in `src`."""
+    default_path = 'concat!(env!("CARGO_MANIFEST_DIR"), "/model.bpk")'
+    if conversion.settings.weights_layout == 1:
+        return {"model.rs": conversion.rust(default_path, '"../model.bpk"')}
+    loading = Loading(conversion.settings.load_strategy, default_path, '"../../model.bpk"', conversion.weights_mark)
+    return conversion.source.pieces(conversion.model.name, loading).split("model")
 
 
 def _crate_name(folder: Path) -> str:
