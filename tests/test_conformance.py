@@ -38,12 +38,15 @@ def _value(x):
     return x if x is None or isinstance(x, list) else np.asarray(x)
 
 
-@pytest.fixture(scope="module")
-def outcomes():
+def published_cases():
     with warnings.catch_warnings(action="ignore"):
         published = sorted(collect_testcases(None), key=lambda case: case.name)
-    published = [case for case in published if not RANDOM_DRAWS.match(case.name)]
-    cases = []
+    return [case for case in published if not RANDOM_DRAWS.match(case.name)]
+
+
+@pytest.fixture(scope="module")
+def outcomes():
+    published, cases = published_cases(), []
     for case in published:
         (inputs, outputs), graph = case.data_sets[0], case.model.graph
         named = [

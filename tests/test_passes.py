@@ -11,6 +11,7 @@ import pyburnonnx
 from pyburnonnx import ModelGen
 from pyburnonnx.settings import VERSION
 from tests.support.batch import agreement_test
+from tests.support.layouts import growing
 from tests.support.models import Case, normal, parse
 from tests.support.networks import convolutional, encoder
 
@@ -94,19 +95,9 @@ def test_unsorted_nodes_and_stale_shapes_change_nothing():
     assert pyburnonnx.inspect(model).rust == expected
 
 
-def growing():
-    """Like blocks on ever larger tensors: stock Burn spells the sigmoid of the later ones differently."""
-    body = " ".join(
-        f"a{k} = MatMul(x{k}, w{k}) b{k} = Sigmoid(a{k}) c{k} = Sin(b{k}) x{k + 1} = Concat<axis=0>(b{k}, c{k})"
-        for k in range(6)
-    )
-    weights = {f"w{k}": normal(8, 8) + k for k in range(6)}
-    return Case("growing", parse(f"(float[16, 8] x0) => (float[1024, 8] x6) {{ {body} }}", 17, **weights), {})
-
-
-@pytest.mark.parametrize("network", [encoder, convolutional, growing])
-def test_kernels_keep_the_weights_file_and_the_signature(network, tmp_path):
-    model = network().model
+@pytest.mark.parametrize("case", [encoder(), convolutional(), growing], ids=lambda case: case.name)
+def test_kernels_keep_the_weights_file_and_the_signature(case, tmp_path):
+    model = case.model
     plain, fast = (ModelGen().input(model).out_dir(tmp_path / str(on)).kernels(on).run_from_cli() for on in (0, 1))
     assert plain[0].read_bytes() == fast[0].read_bytes()
     assert pyburnonnx.inspect(model).signature == pyburnonnx.inspect(model, kernels=True).signature

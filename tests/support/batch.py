@@ -53,6 +53,7 @@ def agreement_test(cases, tolerance=None):
         compiled.extend([] if compiled else compile_cases(cases))
         assert problem_of(cases[k], compiled[k], tolerance) is None
 
+    test.cases = cases
     return test
 
 

@@ -125,6 +125,8 @@ def _take_or_zero(x: Value, axis: int, indices: Value) -> Value:
     size, array = x.shape[axis], known(indices)
     if array is not None and isinstance(size, int) and ((-size <= array) & (array < size)).all():
         return take(x, axis, indices)
+    if array is not None and array.size == 1:
+        indices = constant(array, indices.dtype)  # written into the code, as `take` has it
     return apply(Gather(device(x), axis, device(indices), zero_outside=True), x, x.shape_with(axis, indices.size))
 
 
