@@ -147,13 +147,18 @@ def test_the_kernels_decode_weights_once_from_the_same_file(case, tmp_path):
     assert "kernels::linear(x, weight, None)" in fast[1].read_text()
 
 
-def test_gradients_pass_the_faster_calls_and_the_result_is_saved(tmp_path):
+@pytest.mark.parametrize(("layout", "parameters"), [(1, 2), (2, 4)])
+def test_gradients_pass_the_faster_calls_and_the_result_is_saved(layout, parameters, tmp_path):
+    """From layout 2 on, they also reach the weights of one element, but not the number in a formula."""
     steps = " ".join(text.format(x=f"v{k}", y=f"v{k + 1}") for k, text in enumerate(ACTIVATIONS.values()))
-    body = f"v0 = MatMul(x, w) {steps} y = MatMul(v{len(ACTIVATIONS)}, v)"
-    model = parse(f"(float[n, 8] x) => (float[n, 8] y) {{ {body} }}", w=normal(8, 2**15), v=normal(2**15, 8) / 200)
+    body = f"v0 = MatMul(x, w) {steps} m = MatMul(v{len(ACTIVATIONS)}, v) t = Tanh(m)"
+    body += ' e = Exp(logit_scale) a = Mul(t, e) b = Add(a, "head.shift") y = Mul(b, half)'
+    weights = {"w": normal(8, 2**15), "v": normal(2**15, 8) / 200, "head.shift": np.float32([1])}
+    weights |= {"logit_scale": np.float32(0.3), "half": np.float32(0.5)}
+    model = parse(f"(float[n, 8] x) => (float[n, 8] y) {{ {body} }}", **weights)
     rust = pyburnonnx.inspect(model).rust
     assert helpers_in(rust) >= {*ACTIVATIONS} and "LinearLayout::Col" in rust
-    ModelGen().input(model).out_dir(tmp_path).run_from_cli()
+    ModelGen().input(model).out_dir(tmp_path).weights_layout(layout).run_from_cli()
     # With the dependencies of the examples, their build of Burn serves here too.
     (tmp_path / "Cargo.toml").write_text(f"""[package]
 name = "training"
@@ -170,7 +175,7 @@ pyburnonnx-kernels = {{ path = '{ROOT / "crates/kernels"}' }}
 """)
     shutil.copy(ROOT / "tests/support/training.rs", tmp_path)
     reached, (before, trained, reloaded) = json.loads(cargo(tmp_path, "run").stdout)
-    assert reached == 2
+    assert reached == parameters
     assert trained < before
     assert reloaded == pytest.approx(trained, rel=1e-4)
     cargo(tmp_path, "clippy", "--", "-D", "warnings")

@@ -24,6 +24,7 @@ from pyburnonnx.ir.values import AnyValue, Constant
 from pyburnonnx.ops.registry import OPERATORS, Site, Values
 from pyburnonnx.trace import schemas
 from pyburnonnx.trace.custom import Lowering, UnknownOperator, apply_custom, custom_op_for
+from pyburnonnx.trace.trained import trained_numbers
 
 DEEPEST_NESTING = 32  # of subgraphs and function calls
 MOST_OPERATIONS = 2_000_000  # with every function call expanded
@@ -63,8 +64,11 @@ class Tracer:
     def _graph(self, graph: Graph, inputs: Sequence[Traced], values: Scope, inline: bool = False) -> Sequence[Traced]:
         """An `inline` graph is traced into the block of the node that holds it."""
         values.update(zip((port.name for port in graph.inputs), inputs))
+        trained = trained_numbers(graph) if builder().settings.weights_layout > 1 else set()
         for name, array in graph.initializers.items():
-            values[name] = self._constant(array, name)
+            x = self._constant(array, name)
+            # As a constant, a single number would be written into the code.
+            values[name] = x.stored if name in trained and isinstance(x, Constant) else x
         return self._rest(graph, 0, values, inline)
 
     def _rest(self, graph: Graph, position: int, values: Scope, inline: bool = False) -> Sequence[Traced]:
