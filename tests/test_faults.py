@@ -8,6 +8,7 @@ import pytest
 import pyburnonnx
 from pyburnonnx import CustomOp
 from tests.support.batch import agreement_test
+from tests.support.layouts import columns
 from tests.support.models import Case, normal, parse
 
 
@@ -72,6 +73,7 @@ CASES = [
     ),
     suppression(),
     joined(300),
+    columns(450),
 ]
 test_agrees_with_onnxruntime = agreement_test(
     replace(case, name=f"{case.name}-{kernels}", settings={"kernels": kernels})
@@ -84,3 +86,14 @@ test_agrees_with_onnxruntime = agreement_test(
 def test_equal_calls_of_a_custom_operator_stay_apart(op):
     model = parse(f"(float[n] x) => (float[n] y) {{ a = {op}(x) b = {op}(x) y = Sub(a, b) }}")
     assert pyburnonnx.inspect(model, custom_ops=[CustomOp(op, "own::noise")]).rust.count("own::noise(") == 2
+
+
+def test_the_code_grows_in_step_with_the_number_of_inputs():
+    short, long = (len(pyburnonnx.inspect(columns(count).model).rust) for count in (500, 2000))
+    assert long < 4.5 * short
+
+
+def test_a_long_sum_of_sizes_gets_a_name():
+    """Otherwise each of many chained Concats would cost as much as all before it."""
+    rust = pyburnonnx.inspect(joined(600).model, partition=False).rust
+    assert 200 < max(statement.count("+") for statement in rust.split(";")) < 300

@@ -23,6 +23,7 @@ class Call(Op):
     submodule: Submodule
     instance: int
     inputs: tuple[Variable, ...]
+    via: tuple[Submodule, ...] = ()  # the fields that lead to the submodule's, from the outside in
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,7 @@ from pyburnonnx.passes.simplify.chains import fuse_chains
 from pyburnonnx.passes.simplify.dead_code import remove_dead_code, uses_and_sizes
 from pyburnonnx.passes.simplify.near_misses import near_misses
 from pyburnonnx.passes.simplify.once import can_keep_decoded, decode_once
+from pyburnonnx.passes.simplify.shortcuts import take_shortcuts
 from pyburnonnx.passes.structure import weights
 from pyburnonnx.passes.structure.fields import Tree
 from pyburnonnx.passes.structure.layout import store_by_column
@@ -75,7 +76,10 @@ def structure(body: Block, settings: Settings) -> Tree:
             _check(body, "folding repeats")
         partition(body, modules)
         _check(body, "partitioning")
-    return Tree(body, settings)
+    tree = Tree(body, settings)
+    take_shortcuts(tree)
+    _check(body, "taking shortcuts")
+    return tree
 
 
 def fuse(tree: Tree) -> None:

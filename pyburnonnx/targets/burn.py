@@ -9,6 +9,7 @@ from pyburnonnx.ir.graph import Op
 from pyburnonnx.ir.modules import Call as CallOfModule
 from pyburnonnx.ir.scalars import Calculate
 from pyburnonnx.ir.values import Tensor
+from pyburnonnx.names import identifier
 from pyburnonnx.targets import calls, helpers, resize, scalars
 from pyburnonnx.targets.expression import Expression, Filling, Outputs, arrays, plain_holes, rust
 
@@ -207,7 +208,9 @@ def _(op: control.CheckShape, outputs: Outputs) -> Expression:
 def _(op: CallOfModule, outputs: Outputs) -> Expression:
     index = f"[{op.instance}]" if len(op.submodule.instances) > 1 else ""
     inputs: list[Filling] = [*op.inputs]
-    return rust(f"{{}}{index}.forward({plain_holes(len(inputs))})", op.submodule, *inputs)
+    outermost, *inner = *op.via, op.submodule
+    path = "".join(f".{identifier(submodule.hint)}" for submodule in inner)
+    return rust(f"{{}}{path}{index}.forward({plain_holes(len(inputs))})", outermost, *inputs)
 
 
 def call_layer(op: Op, field: str) -> Expression:

@@ -29,6 +29,7 @@ WIDE_CONVOLUTION = 256  # channels
 # Long blocks.
 LONG_BLOCK = 200  # nodes
 SHORTEST_PART, LONGEST_PART = 64, 160
+MOST_LEVELS = 48  # of submodules inside each other; rustc gives up on types that nest much deeper
 
 # Matrices that are stored by column.
 LARGE_MATRIX, HUGE_MATRIX = 2**18, 2**26  # elements

@@ -2,11 +2,11 @@
 
 import itertools
 
-from pyburnonnx.ir.control import Push
+from pyburnonnx.ir.control import Dims, Push
 from pyburnonnx.ir.graph import Block, Node, variables
 from pyburnonnx.ir.modules import Call, Submodule, callee
 from pyburnonnx.ir.values import Stored
-from pyburnonnx.passes.structure.layout import LONG_BLOCK, LONGEST_PART, SHORTEST_PART
+from pyburnonnx.passes.structure.layout import LONG_BLOCK, LONGEST_PART, MOST_LEVELS, SHORTEST_PART
 from pyburnonnx.passes.structure.modules import Modules, outer_uses
 
 
@@ -18,11 +18,20 @@ def partition(block: Block, modules: Modules, seen: set[Submodule] | None = None
         if (submodule := callee(node)) and submodule not in seen:
             seen.add(submodule)
             partition(submodule.body, modules.within(submodule.body), seen)
-    while len(nodes := block.nodes) >= LONG_BLOCK:
+    for _ in range(MOST_LEVELS):
+        if _length(nodes := block.nodes, modules) < LONG_BLOCK:
+            break
         parts = [nodes[start:stop] for start, stop in itertools.pairwise(_cuts(block))]
         block.nodes = [node for part in parts for node in _as_submodule(part, modules)]
         if len(block.nodes) == len(nodes):
             break
+
+
+def _length(nodes: list[Node], modules: Modules) -> int:
+    """Layout 1 also counts the checks of the inputs, although cutting does not make them fewer."""
+    if modules.settings.weights_layout == 1:
+        return len(nodes)
+    return sum(not (node.op.effect.must_run or isinstance(node.op, Dims)) for node in nodes)
 
 
 def _as_submodule(part: list[Node], modules: Modules) -> list[Node]:
