@@ -22,5 +22,6 @@ class NamedSettings(TypedDict, total=False):
     partition: bool | None
     shapes: Mapping[str, Sequence[int | str]] | None
     simplify: bool | None
+    state: Mapping[str, str] | None
     weights: str | None
     weights_layout: int | None

@@ -95,6 +95,10 @@ class ModelGen:
         """Give an input this shape, of numbers and names, in place of the one that the file declares."""
         return self._set(shapes={**self.settings.shapes, name: tuple(shape)})
 
+    def state(self, input: str, output: str) -> Self:
+        """Keep this output in the `State`, to be this input of the next step."""
+        return self._set(state={**self.settings.state, input: output})
+
     def run_from_cli(self) -> list[Path]:
         """Convert into `out_dir`, and return the files. Nothing is written unless every model converts."""
         return self._run(Path())
@@ -130,9 +134,9 @@ def settings_from(options: Mapping[str, Any]) -> Settings:
     for name, value in options.items():
         if value is None:
             continue
-        if name in ("dims", "shapes"):
+        if name in ("dims", "shapes", "state"):
             for pair in value.items():
-                getattr(generator, name[:-1])(*pair)
+                getattr(generator, name.removesuffix("s"))(*pair)
         elif name in ("custom_ops", "includes"):
             generator._set(**{name: tuple(map(Path, value) if name == "includes" else value)})
         elif name in SETTERS:

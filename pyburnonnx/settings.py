@@ -64,3 +64,4 @@ class Settings:
     includes: tuple[Path, ...] = ()  # Rust files whose text joins the generated file
     dims: Mapping[str, int] = field(default_factory=dict)  # named sizes of inputs that are fixed
     shapes: Mapping[str, tuple[int | str, ...]] = field(default_factory=dict)  # shapes that replace declared ones
+    state: Mapping[str, str] = field(default_factory=dict)  # for an input, the output that comes back as it

@@ -50,6 +50,9 @@ def conversion_settings(
     ] = None,
     dim: Annotated[list[str] | None, Option(metavar="NAME=SIZE", help="Fix a named size.")] = None,
     shape: Annotated[list[str] | None, Option(metavar="INPUT=1,3,h,w", help="Supply an input's shape.")] = None,
+    state: Annotated[
+        list[str] | None, Option(metavar="INPUT=OUTPUT", help="Feed an output back as an input, through the `State`.")
+    ] = None,
     custom_op: Annotated[
         list[str] | None,
         Option(
@@ -75,6 +78,7 @@ def conversion_settings(
             name: int(size) for name, size in (_parts(r"(.+)=([0-9]{1,10})", text, "NAME=SIZE") for text in dim or [])
         },
         "shapes": dict(map(_shape, shape or [])),
+        "state": dict(map(_pair, state or [])),
         "custom_ops": list(map(_custom_op, custom_op or [])),
         "includes": include or [],
     }
@@ -89,6 +93,11 @@ def _parts(pattern: str, text: str, form: str) -> tuple[str, ...]:
 def _shape(text: str) -> tuple[str, tuple[int | str, ...]]:
     name, sizes = _parts(r"(.+)=((?:[^,=-]+(?:,[^,=-]+)*)?)", text, "INPUT=1,3,h,w")
     return name, tuple(int(size) if size.isdecimal() else size for size in map(str.strip, sizes.split(",")) if size)
+
+
+def _pair(text: str) -> tuple[str, str]:
+    input, output = _parts(r"([^=]+)=(.+)", text, "INPUT=OUTPUT")
+    return input, output
 
 
 def _custom_op(text: str) -> CustomOp:

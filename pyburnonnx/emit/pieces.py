@@ -1,6 +1,7 @@
 """The generated Rust in pieces, which make either one file or a module with a file for each."""
 
 import re
+import textwrap
 from dataclasses import dataclass
 
 ITEM = re.compile(r"^(?=(?:const|enum|fn|mod|static|struct|trait|type|unsafe fn|use) )", re.MULTILINE)
@@ -18,10 +19,16 @@ class Pieces:
     structs: str
     additions: dict[str, str]  # further items and methods of the model, by the name of their file
     helpers: list[str]
+    # Public modules that have their own imports, by name. Their items are exported too, where no other has the name.
+    modules: dict[str, str]
 
     def joined(self) -> str:
         preamble = _declared(self.crates) + self.imports
-        return "\n".join([self.header, preamble, self.structs, *self.additions.values(), *self.helpers])
+        modules = [
+            f"{_exported(name)}\npub mod {name} {{\n{textwrap.indent(code, '    ')}}}\n"
+            for name, code in self.modules.items()
+        ]
+        return "\n".join([self.header, preamble, self.structs, *self.additions.values(), *modules, *self.helpers])
 
     def split(self, name: str) -> dict[str, str]:
         """`NAME.rs` with the structs, and the other files in the folder `NAME`.
@@ -37,8 +44,15 @@ class Pieces:
         exporting = [file for file, code in files.items() if re.search("^pub ", code, re.MULTILINE)]
         uses = [f"pub use {file}::*;\n" for file in sorted(exporting)]
         uses[:0] = [] if "helpers" in exporting else ["use helpers::*;\n"]
+        modules += "".join(f"pub mod {module};\n" for module in self.modules)
+        uses += map(_exported, self.modules)
+        files |= self.modules
         root = "\n".join([self.header, modules + "".join(uses), self.structs])
         return {f"{name}.rs": root} | {f"{name}/{file}.rs": f"{self.header}\n{code}" for file, code in files.items()}
+
+
+def _exported(module: str) -> str:
+    return f"#[allow(unused_imports)]\npub use self::{module}::*;\n"
 
 
 def _declared(crates: list[str]) -> str:

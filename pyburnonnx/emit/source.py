@@ -7,12 +7,14 @@ from functools import cached_property
 from pathlib import Path
 
 from pyburnonnx._runner import format_rust
+from pyburnonnx.emit.interface.fields import plain
+from pyburnonnx.emit.interface.module import interface
 from pyburnonnx.emit.pieces import Pieces
 from pyburnonnx.emit.structs import Struct
 from pyburnonnx.errors import UsageError, printable
 from pyburnonnx.ir.dtypes import F32, Array, DType
 from pyburnonnx.ir.program import Port, Program
-from pyburnonnx.names import identifier
+from pyburnonnx.names import Unique, identifier
 from pyburnonnx.passes.structure.fields import Tree
 from pyburnonnx.settings import VERSION, LoadStrategy, Settings
 from pyburnonnx.targets import literals
@@ -80,6 +82,7 @@ class Source:
             is_large = sum(array.nbytes for array in self._weights.values()) >= LARGE_MODEL
             additions["loaders"] = code_of("loaders.rs.j2", loading=loading, only_f32=self.only_f32, is_large=is_large)
         crates, imports, helpers = self._target.support(needs)
+        module_name = Unique([identifier(path.stem) for path in self._settings.includes])
         return Pieces(
             header=f"// Generated from ONNX {literals.string(model_name)} by pyburnonnx {VERSION}\n",
             crates=[*crates, "std"] if loading.strategy is LoadStrategy.FILE else crates,
@@ -87,6 +90,7 @@ class Source:
             structs=structs,
             additions=additions,
             helpers=[*helpers, *map(_read_rust, self._settings.includes)],
+            modules={module_name("named_values"): _formatted(interface(self._program, self._settings))},
         )
 
 
@@ -100,9 +104,6 @@ def _read_rust(path: Path) -> str:
 
 
 def _documented(names: list[str], ports: list[Port]) -> list[str]:
-    def plain(text: str) -> str:
-        return re.sub(r"[^\w ,.*+?/:\[\]-]", "_", printable(text), flags=re.ASCII)[:100]
-
     lines = [f"`{plain(name)}`: `{plain(str(port))}`" for name, port in zip(names, ports)]
     more = len(lines) - MOST_DOCUMENTED_PORTS
     return lines[:MOST_DOCUMENTED_PORTS] + [f"and {more} more"] * (more > 0)
@@ -111,4 +112,5 @@ def _documented(names: list[str], ports: list[Port]) -> list[str]:
 def _formatted(code: str) -> str:
     """The formatter leaves no blank lines between items, and breaks lines inside `Tensor::<2, Int>`."""
     code = re.sub(r"<\n([\w\s,]*),\s*>", lambda broken: f"<{' '.join(broken[1].split())}>", format_rust(code))
+    code = re.sub(r"^(\S.*(?:;|\{\}))\n(?=///|fn )", r"\1\n\n", code, flags=re.MULTILINE)
     return re.sub(r"^((?:    )?\})\n(?=(?:    )?[^\s}])", r"\1\n\n", code, flags=re.MULTILINE)

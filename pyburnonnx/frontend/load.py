@@ -37,6 +37,7 @@ class Model:
     graph: Graph
     functions: dict[tuple[str, str], FunctionProto]
     reader: GraphReader
+    metadata: dict[str, str]
 
     @property
     def external_files(self) -> list[Path]:
@@ -67,7 +68,9 @@ def load(source: ModelSource) -> Model:
         )
         for f in proto.functions
     }
-    return Model(file_name(source), graph, functions, reader)
+    # Protobuf gives bytes for text that is not UTF-8.
+    metadata = {x.key: x.value for x in proto.metadata_props if isinstance(x.key, str) and isinstance(x.value, str)}
+    return Model(file_name(source), graph, functions, reader, metadata)
 
 
 def _contents(path: Path) -> memoryview:

@@ -1,6 +1,7 @@
 """A whole model after tracing: one function, with a port for each parameter and result."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from pyburnonnx.ir.dtypes import DType
 from pyburnonnx.ir.graph import Block
@@ -20,8 +21,29 @@ class Port:
         return "".join(f"{wrapper} of " for wrapper in self.wrappers) + f"{self.dtype}{sizes}"
 
 
+@dataclass(frozen=True)
+class Carried:
+    """A value of the state. Inputs and outputs go by their positions."""
+
+    input: int
+    output: int | None  # None if it is only read
+    growing_axis: int | None  # on which a step appends to it
+    batch_axis: int | None
+    may_be_left_out: bool  # a step that does not change it gives an empty tensor
+
+
+@dataclass(frozen=True)
+class State:
+    """What one step hands to the next."""
+
+    values: tuple[Carried, ...] = ()
+    switch: int | None = None  # the input that says whether the state has a past
+
+
 @dataclass
 class Program:
     body: Block
     inputs: list[Port]
     outputs: list[Port]
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    state: State = State()

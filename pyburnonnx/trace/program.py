@@ -33,7 +33,7 @@ def trace(model: Model, settings: Settings) -> Program:
 
 
 def _attempt(tracer: Tracer, settings: Settings) -> Program:
-    graph, program = tracer.model.graph, Program(builder().block, [], [])
+    graph, program = tracer.model.graph, Program(builder().block, [], [], tracer.model.metadata)
     signature = Signature(graph)
     inputs: list[Traced] = []
     for port in graph.inputs:

@@ -56,6 +56,94 @@ impl<B: Backend> Model<B> {
     }
 }
 
+#[allow(unused_imports)]
+pub use self::named_values::*;
+
+pub mod named_values {
+    #![allow(dead_code)]
+    extern crate alloc;
+    use super::Model;
+    use burn::prelude::*;
+    use alloc::format;
+    use burn::tensor::{BasicOps, DType};
+    use alloc::string::String;
+
+    /// The size of axis 1 of `image`.
+    pub const IMAGE_DIM_1: usize = 3;
+
+    /// The size of axis 1 of `scores`.
+    pub const SCORES_DIM_1: usize = 5;
+
+    /// What [`Model::try_forward`] takes.
+    #[derive(Clone, Debug)]
+    pub struct Inputs<B: Backend> {
+        /// `float32 [batch, 3, height, width]`
+        pub image: Tensor<B, 4>,
+    }
+
+    /// What [`Model::try_forward`] gives.
+    #[derive(Clone, Debug)]
+    pub struct Outputs<B: Backend> {
+        /// `float32 [batch, 5]`
+        pub scores: Tensor<B, 2>,
+    }
+
+    impl<B: Backend> Model<B> {
+        /// [`Model::forward`] with named values, and an error for inputs that the model cannot take.
+        pub fn try_forward(&self, inputs: Inputs<B>) -> Result<Outputs<B>, InputError> {
+            let [batch, _, height, width] = sizes_of(&inputs.image);
+            check_tensor("image", &inputs.image, DType::F32, [batch, 3, height, width])?;
+            let results = self.forward(inputs.image);
+            Ok(Outputs { scores: results })
+        }
+    }
+
+    /// An input that the model cannot take.
+    #[derive(Debug)]
+    pub struct InputError {
+        /// The model's name for the input.
+        pub input: &'static str,
+        /// What it has, such as `shape [2, 7]`.
+        pub got: String,
+        /// What it must have.
+        pub needs: String,
+    }
+
+    impl core::fmt::Display for InputError {
+        fn fmt(&self, f: &mut core::fmt::Formatter) -> core::fmt::Result {
+            write!(
+                f, "input `{}` has {}, but needs {}", self.input.escape_debug(), self.got,
+                self.needs
+            )
+        }
+    }
+
+    impl core::error::Error for InputError {}
+
+    fn check_tensor<B: Backend, const D: usize, K: BasicOps<B>>(
+        input: &'static str,
+        x: &Tensor<B, D, K>,
+        dtype: DType,
+        shape: [i128; D],
+    ) -> Result<(), InputError> {
+        let (got, needs) = if x.dtype() != dtype {
+            (format!("dtype {:?}", x.dtype()), format!("dtype {dtype:?}"))
+        } else if sizes_of(x) != shape {
+            (format!("shape {:?}", x.dims()), format!("shape {shape:?}"))
+        } else {
+            return Ok(());
+        };
+        Err(InputError { input, got, needs })
+    }
+
+    /// In a type in which arithmetic on them cannot overflow.
+    fn sizes_of<B: Backend, const D: usize, K: BasicOps<B>>(
+        x: &Tensor<B, D, K>,
+    ) -> [i128; D] {
+        x.dims().map(|size| size as i128)
+    }
+}
+
 /// `x` times a ramp from 0 at -3 to 1 at 3.
 fn hard_swish<B: Backend, const D: usize>(x: Tensor<B, D>) -> Tensor<B, D> {
     map_values(x, |x| hard_sigmoid(x.clone(), 1.0 / 6.0, 0.5) * x, |x| x * (x * (1.0 / 6.0) + 0.5).clamp(0.0, 1.0))

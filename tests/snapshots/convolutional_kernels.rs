@@ -52,3 +52,90 @@ impl Model {
         self.head.lazy(kernels::squeeze_dim::<_, 2>(x, 2)).eval()
     }
 }
+
+#[allow(unused_imports)]
+pub use self::named_values::*;
+
+pub mod named_values {
+    #![allow(dead_code)]
+    extern crate alloc;
+    use super::Model;
+    use burn::prelude::*;
+    use alloc::format;
+    use burn::tensor::DType;
+    use burn::tensor::kind::Basic;
+    use alloc::string::String;
+
+    /// The size of axis 1 of `image`.
+    pub const IMAGE_DIM_1: usize = 3;
+
+    /// The size of axis 1 of `scores`.
+    pub const SCORES_DIM_1: usize = 5;
+
+    /// What [`Model::try_forward`] takes.
+    #[derive(Clone, Debug)]
+    pub struct Inputs {
+        /// `float32 [batch, 3, height, width]`
+        pub image: Tensor<4>,
+    }
+
+    /// What [`Model::try_forward`] gives.
+    #[derive(Clone, Debug)]
+    pub struct Outputs {
+        /// `float32 [batch, 5]`
+        pub scores: Tensor<2>,
+    }
+
+    impl Model {
+        /// [`Model::forward`] with named values, and an error for inputs that the model cannot take.
+        pub fn try_forward(&self, inputs: Inputs) -> Result<Outputs, InputError> {
+            let [batch, _, height, width] = sizes_of(&inputs.image);
+            check_tensor("image", &inputs.image, DType::F32, [batch, 3, height, width])?;
+            let results = self.forward(inputs.image);
+            Ok(Outputs { scores: results })
+        }
+    }
+
+    /// An input that the model cannot take.
+    #[derive(Debug)]
+    pub struct InputError {
+        /// The model's name for the input.
+        pub input: &'static str,
+        /// What it has, such as `shape [2, 7]`.
+        pub got: String,
+        /// What it must have.
+        pub needs: String,
+    }
+
+    impl core::fmt::Display for InputError {
+        fn fmt(&self, f: &mut core::fmt::Formatter) -> core::fmt::Result {
+            write!(
+                f, "input `{}` has {}, but needs {}", self.input.escape_debug(), self.got,
+                self.needs
+            )
+        }
+    }
+
+    impl core::error::Error for InputError {}
+
+    fn check_tensor<const D: usize, K: Basic>(
+        input: &'static str,
+        x: &Tensor<D, K>,
+        dtype: DType,
+        shape: [i128; D],
+    ) -> Result<(), InputError> {
+        let (got, needs) = if x.dtype() != dtype {
+            (format!("dtype {:?}", x.dtype()), format!("dtype {dtype:?}"))
+        } else if sizes_of(x) != shape {
+            (format!("shape {:?}", x.dims()), format!("shape {shape:?}"))
+        } else {
+            return Ok(());
+        };
+        Err(InputError { input, got, needs })
+    }
+
+    /// In a type in which arithmetic on them cannot overflow.
+    fn sizes_of<const D: usize, K: Basic>(x: &Tensor<D, K>) -> [i128; D] {
+        x.dims().map(|size| size as i128)
+    }
+}

@@ -108,6 +108,11 @@ impl ModelGen {
         self.option("shape", &format!("{input}={shape}"))
     }
 
+    /// Keeps an output in the `State`, to be an input of the next step.
+    pub fn state(&mut self, input: &str, output: &str) -> &mut Self {
+        self.option("state", &format!("{input}={output}"))
+    }
+
     /// Calls a Rust function for `[DOMAIN:]OP[@NODE]`.
     ///
     /// `function` is a path, and may go on with the outputs' types: `"crate::ops::f,float32:2"`.

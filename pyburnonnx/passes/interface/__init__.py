@@ -1,0 +1,1 @@
+"""Finds what `try_forward` needs to know: the state, and the limits of the inputs. It changes no node."""
