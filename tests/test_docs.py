@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import pyburnonnx
-from tests.support.models import DIGITS, ROOT
+from tests.support.models import DIGITS, ROOT, normal, parse
 from tests.support.programs import cli
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -45,3 +45,17 @@ def test_python(code, folder):
 def test_the_sample_in_the_readme_is_what_is_generated(minilm):
     sample = re.search(r"```rust\n(.*?)```", TEXT, re.DOTALL)[1]
     assert "".join(sample.split()) in "".join(pyburnonnx.inspect(onnx.load(minilm)).rust.split())
+
+
+def test_the_samples_on_the_architecture_are_current(tmp_path):
+    body = 'a = Conv(image, "stem.weight") b = Add(a, shift) features = Relu(b)'
+    weights = {"stem.weight": normal(4, 3, 3, 3), "shift": normal(4, 1, 1)}
+    model = parse(f"(float[batch, 3, 8, 8] image) => (features) {{ {body} }}", **weights)
+    files = [ROOT / "pyburnonnx/ops/activations.py", ROOT / "pyburnonnx/passes/simplify/patterns.py"]
+    for on in (False, True):
+        generator = pyburnonnx.ModelGen().input(model).out_dir(tmp_path / str(on)).development(True)
+        files += generator.simplify(on).kernels(on).run_from_cli()[1:]
+    written = "".join(path.read_text() for path in files) + pyburnonnx.inspect(model).rust
+    samples = re.findall(r"```text\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)
+    lines = [line.strip(" .") for sample in samples for line in sample.splitlines()]
+    assert lines and [line for line in lines if line not in written] == []
