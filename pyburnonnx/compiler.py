@@ -18,6 +18,7 @@ from pyburnonnx.passes.interface.state import find_state
 from pyburnonnx.passes.pipeline import fuse, optimise, structure
 from pyburnonnx.passes.rewriting import Findings
 from pyburnonnx.passes.structure.fields import Tree
+from pyburnonnx.passes.structure.layout_2.members import Layout
 from pyburnonnx.progress import report
 from pyburnonnx.settings import LoadStrategy, Settings, WeightType
 from pyburnonnx.targets import literals
@@ -34,7 +35,7 @@ class Conversion:
     settings: Settings
     program: Program
     findings: Findings
-    tree: Tree
+    tree: Tree | Layout
     source: Source
 
     @cached_property
@@ -107,7 +108,7 @@ def convert(
         tree = structure(program.body, settings)
     if settings.kernels:
         with stage("fusing steps for the kernels", "--no-kernels"):
-            fuse(tree)
+            fuse(program.body, tree)
     report("writing")
     with stage("writing the Rust", "--no-kernels" if settings.kernels else ""):
         return Conversion(model, settings, program, findings, tree, Source(program, tree, settings))

@@ -20,7 +20,7 @@ MOST_SHRUNK = 8
 
 
 def trials_of(graph):
-    """All four modes would cost twice as much, so the graph's name draws the second."""
+    """All modes would cost several times as much, so the graph's name draws the second."""
     first, *others = MODES
     return [Trial(graph, first), Trial(graph, random.Random(graph.name).choice(others))]
 

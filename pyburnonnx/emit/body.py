@@ -1,19 +1,19 @@
-"""Writes the `forward` function of one module."""
+"""Writes the body of one function."""
 
 import math
 from collections import Counter
 from collections.abc import Collection
 
+from pyburnonnx.emit.loops import elements_of, item_name, step_of, updated_in_place
 from pyburnonnx.emit.nesting import nested_values
 from pyburnonnx.emit.scope import Scope
-from pyburnonnx.emit.spelling import Spelling
+from pyburnonnx.emit.spelling import ELEMENT, Code, Spelling
 from pyburnonnx.ir.control import If, Loop, Once, Push
 from pyburnonnx.ir.graph import Argument, Block, Compound, Node, Variable, variables
-from pyburnonnx.ir.modules import Call, CallEach, Submodule
+from pyburnonnx.ir.modules import Call, CallEach, CallInTurn, IfPresent, Setting, Submodule
 from pyburnonnx.ir.scalars import Native, Scalar, Size
 from pyburnonnx.ir.values import Maps, ShapeArray, Stored, Tensor
 from pyburnonnx.names import identifier
-from pyburnonnx.passes.structure.fields import Module
 from pyburnonnx.targets import literals
 from pyburnonnx.targets.expression import Filling, holes
 from pyburnonnx.targets.literals import grouped
@@ -27,12 +27,13 @@ NAMES_OF_SCALARS = {"less": "is_less", "equal": "is_equal", "min": "length", "le
 
 
 class Body:
-    def __init__(self, module: Module, target: Target, reserved: Collection[str], marking: str | None = None) -> None:
+    def __init__(self, module: Code, target: Target, reserved: Collection[str], marking: str | None = None) -> None:
         self._marking, self._marked = marking, False
         self._module, self._target, block = module, target, module.body
         self._spelling = Spelling(module, target)
         self._scope = Scope(self._spelling.uses(block), reserved)
         self._nested: dict[Variable, Node] = {}
+        self._mutable: set[Variable] = set()
         # Names for the result of the current statement: what it has become, if anything new, and what it was.
         self._meaning: str | None = None
         self._inherited = ""
@@ -57,6 +58,7 @@ class Body:
 
     def _statements(self, block: Block) -> str:
         self._nested |= nested_values(block, self._spelling, self._module)
+        self._mutable |= updated_in_place(block, self._spelling)
         return "".join(
             self._with_mark(self._statement(node))
             for node in block.nodes
@@ -76,6 +78,8 @@ class Body:
                 return self._loop(node, node.op)
             case CallEach():
                 return self._each(node, node.op)
+            case CallInTurn():
+                return self._in_turn(node, node.op)
             case Push(items, item):
                 vector, value = self._argument(items, "ref"), self._argument(item)
                 self._scope.adopt(node.defined[0], vector)
@@ -84,7 +88,7 @@ class Body:
         text, expression = self._expression(node), self._spelling.expressions[node]
         if not node.outputs:
             return f"{text};"
-        names = self._bind(node)
+        names = [f"mut {name}" if x in self._mutable else name for x, name in zip(node.outputs, self._bind(node))]
         pattern = f"[{', '.join(names)}]" if expression.gives_array else grouped(names)
         annotation = f": {grouped([self._target.type_of(x) for x in node.outputs])}" if expression.annotated else ""
         return "" if pattern + annotation == text.strip("()") else f"let {pattern}{annotation} = {text};"
@@ -107,7 +111,9 @@ class Body:
 
     def _expression(self, node: Node) -> str:
         if isinstance(node.op, If):
-            return self._branch(node, node.op)
+            return self._branch(node, self._argument(node.op.condition))
+        if isinstance(node.op, IfPresent):
+            return self._branch(node, f"let Some({ELEMENT}) = &{self._access(node)}")
         if self._marking is not None and not isinstance(node.op, Call):
             self._marked |= any(self._marking in x.labels for x in node.defined)
         if isinstance(node.op, Once):
@@ -164,8 +170,8 @@ class Body:
         return f"({literals.number(arg, style if style == 'f32' and not math.isfinite(arg) else '')})"
 
     def _use(self, x: Variable, borrow: bool = False) -> str:
-        if isinstance(x, Stored | Submodule) and (field := self._module.field_of(x)):
-            return f"self.{field.name}.val()" if isinstance(x, Stored) else f"self.{field.name}"
+        if isinstance(x, Stored | Submodule | Setting) and (field := self._module.field_of(x)):
+            return f"{field.access}.val()" if isinstance(x, Stored) else field.access
         last = self._scope.consume(x)
         if x in self._nested:
             return self._expression(self._nested[x])
@@ -174,8 +180,8 @@ class Body:
             self._inherited = name
         return name if last or borrow or isinstance(x, Scalar | ShapeArray) else f"{name}.clone()"
 
-    def _branch(self, node: Node, op: If) -> str:
-        condition, (first, second) = self._argument(op.condition), node.blocks
+    def _branch(self, node: Node, condition: str) -> str:
+        first, second = node.blocks
         unseen = Counter[Variable]()
         unseen.subtract(self._spelling.uses(second))  # in the first arm, the second one's uses never come
         arms = []
@@ -236,3 +242,39 @@ class Body:
                 arguments = ", ".join(names + [self._argument(arg) for arg in others])
         step = f"{grouped(names)} = layer.forward({arguments});"
         return f"{''.join(lines)} for layer in &{self._use(op.submodule)} {{ {step} }}"
+
+    def _access(self, node: Node) -> str:
+        field = self._module.field_of(node)
+        assert field
+        return field.access
+
+    def _in_turn(self, node: Node, op: CallInTurn) -> str:
+        scope, given = self._scope, list(zip(op.inputs, op.sources))
+        outputs = {k: x for k, x in enumerate(node.defined) if k in op.sources or scope.remaining[x]}
+        items = {k: Variable(item_name(x.hint)) for k, (x, source) in enumerate(given) if source == "each"}
+        results = {k: Variable(x.hint.rpartition(".")[2]) for k, x in outputs.items() if k not in op.sources}
+        with scope.pinning([*op.inputs, *outputs.values(), *items.values(), *results.values()]):
+            lines = [self._carried(x, outputs[source]) for x, source in given if isinstance(source, int)]
+            lines += [f"let mut {scope.bind(outputs[k])} = {self._target.text('$Vec::new()')};" for k in results]
+            pattern, sequence, receiver = elements_of(op, self._access(node))
+            sequence += "".join(f".zip({self._argument(op.inputs[k])})" for k in items)
+            with scope.block(Counter(x for x, source in given if source == "same")):
+                for item in items.values():
+                    pattern = f"({pattern}, {scope.bind(item)})"
+                named = items | {k: outputs[source] for k, source in enumerate(op.sources) if isinstance(source, int)}
+                arguments = [
+                    scope.names[named[k]] if k in named else self._argument(x) for k, x in enumerate(op.inputs)
+                ]
+                pushed = {scope.bind(x): scope.names[outputs[k]] for k, x in results.items()}
+        receiving = outputs | results
+        names = [scope.names[receiving[k]] if k in receiving else "_" for k in range(len(node.outputs))]
+        step = step_of(names, f"{receiver}.{op.submodule.name}({', '.join(arguments)})", pushed)
+        return f"{''.join(lines)} for {pattern} in {sequence} {{ {step} }}"
+
+    def _carried(self, initial: Variable, x: Variable) -> str:
+        """Declares the variable that a loop of calls updates. It takes over the name of its first value if it can."""
+        value, name = self._argument(initial), self._scope.names.get(initial)
+        if name is None or self._scope.remaining[initial]:
+            return f"let mut {self._scope.bind(x)} = {value};"
+        self._scope.adopt(x, name)
+        return "" if initial in self._mutable else f"let mut {name} = {value};"

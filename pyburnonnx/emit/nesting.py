@@ -2,18 +2,17 @@
 
 from collections import Counter
 
-from pyburnonnx.emit.spelling import Spelling, written
+from pyburnonnx.emit.spelling import Code, Spelling, written
 from pyburnonnx.ir.control import Loop, Push
 from pyburnonnx.ir.graph import Block, Node, Variable, variables
-from pyburnonnx.ir.modules import CallEach, Submodule
+from pyburnonnx.ir.modules import Call, CallEach, CallInTurn, Setting, Submodule
 from pyburnonnx.ir.scalars import Scalar
 from pyburnonnx.ir.values import Stored
-from pyburnonnx.passes.structure.fields import Module
 
 LONGEST_STATEMENT = 76  # characters, by estimate, so that most statements fit on a line
 
 
-def nested_values(block: Block, spelling: Spelling, module: Module) -> dict[Variable, Node]:
+def nested_values(block: Block, spelling: Spelling, module: Code) -> dict[Variable, Node]:
     """Each value that is written where it is used, with the node that computes it."""
     uses, nested = Counter(spelling.uses(block)), dict[Variable, Node]()
     candidates: dict[Variable, tuple[Node, int]] = {}  # with the length of their expression
@@ -33,7 +32,7 @@ def nested_values(block: Block, spelling: Spelling, module: Module) -> dict[Vari
 
     for node in block.nodes:
         expression = spelling.expressions[node]
-        needs_names = ":ref}" in expression.template or isinstance(node.op, Loop | CallEach)
+        needs_names = ":ref}" in expression.template or isinstance(node.op, Loop | CallEach | CallInTurn)
         length = nest([] if needs_names else spelling.operands[node], _length(node, spelling, module))
         if (x := _single_value(node, spelling)) is not None and not (expression.annotated or node.blocks):
             candidates[x] = node, length
@@ -49,16 +48,18 @@ def nested_values(block: Block, spelling: Spelling, module: Module) -> dict[Vari
 
 def _single_value(node: Node, spelling: Spelling) -> Variable | None:
     """The output of a node that is an expression with just that value."""
-    is_expression = not isinstance(node.op, Loop | CallEach | Push) and not spelling.expressions[node].gives_array
+    is_expression = (
+        not isinstance(node.op, Loop | CallEach | CallInTurn | Push) and not spelling.expressions[node].gives_array
+    )
     return node.outputs[0] if is_expression and len(node.outputs) == 1 else None
 
 
-def _length(node: Node, spelling: Spelling, module: Module) -> int:
-    if field := module.field_of(node):
-        return len(f"self.{field.name}.forward()")
+def _length(node: Node, spelling: Spelling, module: Code) -> int:
+    if (field := module.field_of(node)) and not isinstance(node.op, Call):
+        return len(f"{field.access}.forward()")
     expression = spelling.expressions[node]
-    length = len(expression.template)
+    length = len(expression.template) + (len(field.access) if field else 0)
     for x in spelling.operands[node]:
-        field = module.field_of(x) if isinstance(x, Stored | Submodule) else None
-        length += len(f"self.{field.name}.val()") if field else len(x.hint) or 2
+        field = module.field_of(x) if isinstance(x, Stored | Submodule | Setting) else None
+        length += len(f"{field.access}.val()") if field else len(x.hint) or 2
     return length + sum(4 * len(array) for array in written(expression) if isinstance(array, list))

@@ -9,13 +9,15 @@ from pathlib import Path
 from pyburnonnx._runner import format_rust
 from pyburnonnx.emit.interface.fields import plain
 from pyburnonnx.emit.interface.module import interface
+from pyburnonnx.emit.methods import structs_of
 from pyburnonnx.emit.pieces import Pieces
-from pyburnonnx.emit.structs import Struct
+from pyburnonnx.emit.structs import struct_of
 from pyburnonnx.errors import UsageError, printable
 from pyburnonnx.ir.dtypes import F32, Array, DType
 from pyburnonnx.ir.program import Port, Program
 from pyburnonnx.names import Unique, identifier
 from pyburnonnx.passes.structure.fields import Tree
+from pyburnonnx.passes.structure.layout_2.members import Layout
 from pyburnonnx.settings import VERSION, LoadStrategy, Settings
 from pyburnonnx.targets import literals
 from pyburnonnx.targets.target import Target
@@ -36,11 +38,15 @@ class Loading:
 
 
 class Source:
-    def __init__(self, program: Program, tree: Tree, settings: Settings, marking: str | None = None) -> None:
+    def __init__(self, program: Program, tree: Tree | Layout, settings: Settings, marking: str | None = None) -> None:
         self._program, self._settings, self._tree = program, settings, tree
         self._target = Target(settings)
-        self._structs = [Struct(module, self._target, marking) for module in tree.modules.values()]
-        self.signature = self._structs[0].signature
+        if isinstance(tree, Layout):
+            self._structs = structs_of(tree, self._target, marking)
+        else:
+            self._structs = [struct_of(module, self._target, marking) for module in tree.modules.values()]
+        self._forward = self._structs[0].functions[0]
+        self.signature = self._forward.signature
 
     @cached_property
     def _weights(self) -> dict[str, Array]:
@@ -70,14 +76,16 @@ class Source:
             generic = self._target.generic
             return _formatted(render(template, generic=generic, use=use, needs=needs.add, **context))
 
-        names = [parameter.partition(":")[0] for parameter in self._structs[0].body.parameters]
-        structs = code_of(
-            "model.rs.j2",
-            structs=self._structs,
-            inputs=_documented(names, self._program.inputs),
-            outputs=_documented([port.name for port in self._program.outputs], self._program.outputs),
-        )
+        names = [parameter.partition(":")[0] for parameter in self._forward.body.parameters]
+        ports = [
+            ("Inputs", _documented(names, self._program.inputs)),
+            ("Outputs", _documented([port.name for port in self._program.outputs], self._program.outputs)),
+        ]
+        wrapper = self._forward if isinstance(self._tree, Layout) and self._tree.is_wrapper else None
+        structs = code_of("model.rs.j2", structs=self._structs, ports=ports, wrapper=wrapper)
         additions: dict[str, str] = {}  # in a crate of layout 2, each is a file
+        if wrapper:
+            additions["positional"] = code_of("wrapper.rs.j2", function=wrapper, documented=ports)
         if loading.strategy is not LoadStrategy.NONE:
             is_large = sum(array.nbytes for array in self._weights.values()) >= LARGE_MODEL
             additions["loaders"] = code_of("loaders.rs.j2", loading=loading, only_f32=self.only_f32, is_large=is_large)
@@ -112,5 +120,19 @@ def _documented(names: list[str], ports: list[Port]) -> list[str]:
 def _formatted(code: str) -> str:
     """The formatter leaves no blank lines between items, and breaks lines inside `Tensor::<2, Int>`."""
     code = re.sub(r"<\n([\w\s,]*),\s*>", lambda broken: f"<{' '.join(broken[1].split())}>", format_rust(code))
+    code = re.sub(r"^( +)\[\w+,\n[\w\s,]*\](?=: )", _array_pattern, code, flags=re.MULTILINE)
+    code = re.sub(
+        r"(?<=vec!\[\n)( +)(\w+::new\([^;{}]*?device\))(?=\n +\])", _one_call_to_a_line, code, flags=re.MULTILINE
+    )
     code = re.sub(r"^(\S.*(?:;|\{\}))\n(?=///|fn )", r"\1\n\n", code, flags=re.MULTILINE)
     return re.sub(r"^((?:    )?\})\n(?=(?:    )?[^\s}])", r"\1\n\n", code, flags=re.MULTILINE)
+
+
+def _array_pattern(broken: re.Match[str]) -> str:
+    return broken[1] + " ".join(broken[0].split()).replace(", ]", "]")
+
+
+def _one_call_to_a_line(calls: re.Match[str]) -> str:
+    """Inside `vec!`, the formatter fills the lines as with prose."""
+    text = " ".join(calls[2].split()).replace("- ", "-")
+    return "\n".join(f"{calls[1]}{call}," for call in re.split(r"(?<=device\)), ", text))

@@ -1,21 +1,41 @@
 """The nodes of one module as Rust expressions."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 from pyburnonnx.ir.control import If, Loop, Once
 from pyburnonnx.ir.graph import Block, Node, Variable, variables
-from pyburnonnx.ir.modules import CallEach
-from pyburnonnx.passes.structure.fields import Module
-from pyburnonnx.targets.expression import Expression, Filling, holes
+from pyburnonnx.ir.modules import Call, CallEach, CallInTurn, IfPresent, Method
+from pyburnonnx.targets.expression import Expression, Filling, holes, plain_holes
 from pyburnonnx.targets.target import Target
 
-STATEMENTS = (If, Loop, Once, CallEach)  # the emitter lays these out itself
+STATEMENTS = (If, Loop, Once, CallEach, CallInTurn, IfPresent)  # the emitter lays these out itself
+ELEMENT = "layer"  # a borrowed element of a list, or content of an optional field
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A field, as a function sees it."""
+
+    name: str
+    is_meaningful: bool  # its name comes from the model
+    access: str  # such as `self.layers[0].query`
+
+
+class Code(Protocol):
+    """A function's body, and the fields that it uses."""
+
+    body: Block
+
+    def field_of(self, subject: Node | Variable) -> Reference | None:
+        """The layer that a node calls, or the field that holds a weight, a number or a submodule."""
 
 
 class Spelling:
     """A spelling may name an operand twice, or take it from a field, so uses are counted again here."""
 
-    def __init__(self, module: Module, target: Target) -> None:
+    def __init__(self, module: Code, target: Target) -> None:
         self.expressions: dict[Node, Expression] = {}
         self.operands: dict[Node, list[Variable]] = {}  # each as often as it is written
         for node in module.body.walk():
@@ -23,7 +43,7 @@ class Spelling:
                 self.expressions[node], self.operands[node] = Expression(""), node.op.operands()
                 continue
             field = module.field_of(node)
-            expression = target.call_layer(node, f"self.{field.name}") if field else target.spell(node)
+            expression = _call(node, field.access, target) if field else target.spell(node)
             self.expressions[node], self.operands[node] = expression, _variables(written(expression))
 
     def uses(self, block: Block) -> list[Variable]:
@@ -33,6 +53,14 @@ class Spelling:
             for inner in node.blocks:
                 used += self.uses(inner)
         return used + variables(block.results)
+
+
+def _call(node: Node, receiver: str, target: Target) -> Expression:
+    if isinstance(op := node.op, Call) and isinstance(op.submodule, Method):
+        return Expression(f"{{}}.{op.submodule.name}({plain_holes(len(op.inputs))})", (receiver, *op.inputs))
+    expression = target.call_layer(node, receiver)
+    is_borrowed = receiver == ELEMENT or receiver.endswith(")")
+    return replace(expression, template=expression.template.replace("(&{}, ", "({}, ")) if is_borrowed else expression
 
 
 def written(expression: Expression) -> list[Filling]:

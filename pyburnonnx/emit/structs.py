@@ -1,11 +1,14 @@
-"""One module as a Rust struct: its fields, how `new` sets them, and its `forward`."""
+"""One module as a Rust struct: its fields, how `new` sets them, and its functions."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pyburnonnx.emit.body import Body
+from pyburnonnx.emit.spelling import ELEMENT, Code, Reference
 from pyburnonnx.ir.dtypes import BOOL, F32
+from pyburnonnx.ir.graph import Node, Variable
 from pyburnonnx.ir.modules import Submodule
+from pyburnonnx.ir.scalars import Shape
 from pyburnonnx.ir.values import Stored
 from pyburnonnx.names import KEYWORDS
 from pyburnonnx.passes.structure.fields import Field, Module
@@ -26,33 +29,41 @@ class Declaration:
     initial: str  # the expression that `new` sets it to
 
 
-def declaration_of(field: Field, target: Target) -> Declaration:
+def parameter_of(x: Stored, shape: Shape, target: Target) -> tuple[str, str]:
+    """The type of a field that holds a weight, and its first value."""
+    options = "device" if x.dtype in (F32, BOOL) else literals.creation_options(x.dtype, "device")
+    function = "$learned" if x.constant.learned and x.dtype.is_float else "$fixed"
+    return f"$Param<{target.type_of(x)}>", f"{function}([{', '.join(map(str, shape or [1]))}], {options})"
+
+
+def declaration_of(member: Field, target: Target) -> Declaration:
     backend = "<B>" if target.generic else ""
-    match x := field.content:
+    match x := member.content:
         case Submodule() if len(x.instances) > 1:
             type = f"$Vec<{x.type}{backend}>"
             initial = f"(0..{len(x.instances)}).map(|_| {x.type}::new(device)).collect()"
         case Submodule():
             type, initial = x.type + backend, f"{x.type}::new(device)"
         case Stored():
-            options = "device" if x.dtype in (F32, BOOL) else literals.creation_options(x.dtype, "device")
-            function = "$learned" if x.constant.learned and x.dtype.is_float else "$fixed"
-            type, initial = f"$Param<{target.type_of(x)}>", f"{function}({list(x.shape) or [1]}, {options})"
+            type, initial = parameter_of(x, x.shape, target)
         case _:
             name, config = module_of(x)
             type, initial = name + backend, f"{config}.init(device)"
-    return Declaration(field.name, target.text(type), target.text(initial))
+    return Declaration(member.name, target.text(type), target.text(initial))
 
 
-class Struct:
-    def __init__(self, module: Module, target: Target, marking: str | None) -> None:
-        self.name = module.name
-        self.fields = [declaration_of(field, target) for field in module.fields]
-        self.body = Body(module, target, KEYWORDS | target.library.names | {"layer"}, marking)
+class Function:
+    def __init__(self, name: str, code: Code, target: Target, marking: str | None) -> None:
+        self.name = name
+        self.body = Body(code, target, KEYWORDS | target.library.names | {ELEMENT}, marking)
+
+    @property
+    def is_public(self) -> bool:
+        return not self.name.startswith("part_")
 
     @property
     def signature(self) -> str:
-        return f"fn forward({', '.join(['&self', *self.body.parameters])}) -> {self.body.result}"
+        return f"fn {self.name}({', '.join(['&self', *self.body.parameters])}) -> {self.body.result}"
 
     @property
     def allowed_lints(self) -> list[str]:
@@ -61,8 +72,44 @@ class Struct:
         lints = {
             "approx_constant": NEAR_CONSTANT.search(self.body.text),
             "eq_op": "1.0_f32 - 1.0" in self.body.text.replace(")", ""),
+            "needless_late_init": re.search(r"let \w+;", self.body.text),
             "needless_range_loop": re.search(r"\[\(*step", self.body.text),
             "too_many_arguments": len(self.body.parameters) > 6,
             "type_complexity": self.body.result.count("<") > 3 or "Option<Vec<" in signature,
         }
         return [f"clippy::{lint}" for lint, applies in lints.items() if applies]
+
+
+@dataclass(frozen=True)
+class Struct:
+    name: str
+    fields: list[Declaration]
+    functions: list[Function]
+    settings: list[Declaration] = field(default_factory=list)  # private fields
+    parameters: list[str] = field(default_factory=list)  # of `new`, before the device
+
+    @property
+    def holds_device(self) -> bool:
+        return any(function.body.holds_device for function in self.functions)
+
+    @property
+    def allowed_lints(self) -> list[str]:
+        """What clippy objects to in `new`, whose numbers go to other structs or to private fields."""
+        values = (x.initial for x in self.fields + self.settings if "Config::new" not in x.initial)
+        return ["clippy::approx_constant"] if any(map(NEAR_CONSTANT.search, values)) else []
+
+
+class _ModuleCode:
+    """The `forward` of a module of layout 1."""
+
+    def __init__(self, module: Module) -> None:
+        self.body, self._module = module.body, module
+
+    def field_of(self, subject: Node | Variable) -> Reference | None:
+        found = self._module.field_of(subject)
+        return Reference(found.name, found.is_meaningful, f"self.{found.name}") if found else None
+
+
+def struct_of(module: Module, target: Target, marking: str | None) -> Struct:
+    fields = [declaration_of(member, target) for member in module.fields]
+    return Struct(module.name, fields, [Function("forward", _ModuleCode(module), target, marking)])

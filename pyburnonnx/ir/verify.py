@@ -6,7 +6,7 @@ from pyburnonnx.ir import layers, ops
 from pyburnonnx.ir.control import CheckShape, Dims, If, Link, Loop, Once, Require
 from pyburnonnx.ir.dtypes import BOOL, DType
 from pyburnonnx.ir.graph import Argument, Block, Effect, Node, Op, Variable, variables
-from pyburnonnx.ir.modules import Call, CallEach, Submodule, callee, every_node
+from pyburnonnx.ir.modules import Call, CallEach, IfPresent, Setting, Submodule, callee, every_node
 from pyburnonnx.ir.printing import Printer
 from pyburnonnx.ir.scalars import Native, Scalar
 from pyburnonnx.ir.values import Stored, Tensor, Value
@@ -46,7 +46,7 @@ def _problems(block: Block, visible: set[Variable], defined: set[Variable]) -> I
 
 
 def _undefined(used: Iterable[Variable], visible: set[Variable]) -> Iterator[str]:
-    if any(x not in visible and not isinstance(x, Stored | Submodule) for x in used):
+    if any(x not in visible and not isinstance(x, Stored | Submodule | Setting) for x in used):
         yield "a variable is used where it is not defined"
 
 
@@ -119,7 +119,7 @@ def _expected_types(op: Op, node: Node) -> list[Type] | None:
             return [(x.dtype.held_as, rank)]
         case ops.Gather(x, _, indices):
             return [(x.dtype.held_as, x.rank + indices.rank - 1)]
-        case If():
+        case If() | IfPresent():
             return list(map(_type, node.blocks[0].results))
         case Loop(_, initial):
             return list(map(_type, initial))

@@ -20,6 +20,7 @@ from pyburnonnx.algebra.movement import along, crop, flatten, repeat, reshape, u
 from pyburnonnx.algebra.pointwise import add, cast, clip, round_even
 from pyburnonnx.errors import Refusal
 from pyburnonnx.ir import sizes
+from pyburnonnx.ir.builder import builder
 from pyburnonnx.ir.dtypes import F32, I32, U8, DType
 from pyburnonnx.ir.ops import IntegerLinear, QuantizeDynamically
 from pyburnonnx.ir.scalars import Dim, product
@@ -51,12 +52,29 @@ def _is_zero(zero: Value) -> bool:
     return (array := known(zero)) is not None and not array.any()
 
 
+def _stays_quantised(x: Value) -> bool:
+    """In layout 2 that does not depend on the size, so that layers of all sizes have the same fields."""
+    if not isinstance(x, Constant):
+        return False
+    if builder().settings.weights_layout > 1 and x.learned:
+        return x.rank > 1
+    return x.array.size > LARGEST_FOLDED
+
+
+def _beside(x: Value, parameter: Value) -> Value:
+    """Layout 2 stores a matrix's scale and zero point with it, also if they are single numbers."""
+    is_matrix = builder().settings.weights_layout > 1 and isinstance(x, Constant) and x.learned and x.rank > 1
+    if is_matrix and isinstance(parameter, Constant) and parameter.size == 1:
+        return Constant(parameter.array.reshape([1] * x.rank)).stored
+    return parameter
+
+
 def centred(x: Value, zero: Value | None, shaped: Callable[[Value], Value] = lambda zero: zero) -> Value:
     """`x - zero` in f32."""
-    x = device(x) if isinstance(x, Constant) and x.array.size > LARGEST_FOLDED else x
+    floats = cast(device(x) if _stays_quantised(x) else x, F32)
     if zero is None or _is_zero(zero):
-        return cast(x, F32)
-    return cast(x, F32) - (cast(reshape(zero, ()), F32) if zero.size == 1 else shaped(cast(zero, F32)))
+        return floats
+    return floats - _beside(x, cast(reshape(zero, ()), F32) if zero.size == 1 else shaped(cast(zero, F32)))
 
 
 @operator("DequantizeLinear")
@@ -67,7 +85,7 @@ def dequantize(
     check.count("zero point", zero, scale.size, 1)
     shaped = functools.partial(spread, x=x, axis=axis, block_size=block_size)
     dtype = DType.from_code(output_dtype) if output_dtype else scale.dtype.held_as
-    return cast(centred(x, zero, shaped) * shaped(cast(scale, F32)), dtype)
+    return cast(centred(x, zero, shaped) * _beside(x, shaped(cast(scale, F32))), dtype)
 
 
 @operator("QuantizeLinear")

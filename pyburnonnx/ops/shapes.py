@@ -1,13 +1,18 @@
 """Operators that read or change shapes."""
 
+import re
+
 from pyburnonnx.algebra import creation, movement
 from pyburnonnx.algebra.homes import call, ints, item, on_host, require, static
 from pyburnonnx.algebra.pointwise import cast, equal
 from pyburnonnx.errors import Refusal
 from pyburnonnx.ir import sizes
+from pyburnonnx.ir.builder import builder
+from pyburnonnx.ir.control import Dims
 from pyburnonnx.ir.dtypes import I64
-from pyburnonnx.ir.scalars import Dim, Native, product
-from pyburnonnx.ir.values import AnyValue, Value
+from pyburnonnx.ir.graph import Node
+from pyburnonnx.ir.scalars import Dim, Native, Scalar, Shape, Size, product
+from pyburnonnx.ir.values import AnyValue, Stored, Tensor, Value
 from pyburnonnx.ops import check
 from pyburnonnx.ops.registry import Site, one_of, operator
 
@@ -17,9 +22,31 @@ def identity(x: AnyValue) -> AnyValue:
     return x
 
 
+CACHE = re.compile(r"(past|cache).*\d", re.IGNORECASE)
+
+
 @operator("Shape")
 def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Value:
-    return on_host(list(x.shape[start:end]))
+    return on_host(list(_shape_of_cache(x)[start:end]))
+
+
+def _shape_of_cache(x: Value) -> Shape:
+    """The shape, with a new variable for the length of a layer's cache.
+
+    A model sizes its mask by the first cache. If that layer knew them to be equal, its code would differ from the rest.
+    """
+    is_cache = isinstance(x, Tensor) and not x.producer and not isinstance(x, Stored) and CACHE.search(x.hint)
+    if builder().settings.weights_layout == 1 or not (is_cache and isinstance(x, Tensor)):
+        return x.shape
+    lengths = [Scalar(hint=str(dim)) if axis and isinstance(dim, Size) else None for axis, dim in enumerate(x.shape)]
+    if not any(lengths):
+        return x.shape
+
+    def measure() -> Shape:
+        builder().append(Node(Dims(x), [*lengths]))
+        return tuple(Size.of(length) if length else dim for length, dim in zip(lengths, x.shape))
+
+    return builder().cached(("shape of cache", x), measure)
 
 
 @operator("Size")

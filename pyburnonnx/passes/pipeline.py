@@ -17,6 +17,11 @@ from pyburnonnx.passes.simplify.shortcuts import take_shortcuts
 from pyburnonnx.passes.structure import weights
 from pyburnonnx.passes.structure.fields import Tree
 from pyburnonnx.passes.structure.layout import store_by_column
+from pyburnonnx.passes.structure.layout_2 import rules as layout_2_rules
+from pyburnonnx.passes.structure.layout_2.members import Layout
+from pyburnonnx.passes.structure.layout_2.methods import make_methods, split_long_functions
+from pyburnonnx.passes.structure.layout_2.ports import group_ports
+from pyburnonnx.passes.structure.layout_2.structs import find_structs
 from pyburnonnx.passes.structure.modules import Modules
 from pyburnonnx.passes.structure.partition import partition
 from pyburnonnx.passes.structure.repeats import fold_repeats
@@ -57,6 +62,8 @@ def optimise(body: Block, settings: Settings) -> Findings:
             rewrite(attention.HEADS)
             rewrite(weights.tie_weights(body))
             rewrite(weights.RULES)
+        if settings.weights_layout > 1:
+            rewrite(layout_2_rules.RULES)
     remove_dead_code(body)
     _check(body, "removing unused sizes")
     if settings.simplify:
@@ -67,8 +74,32 @@ def optimise(body: Block, settings: Settings) -> Findings:
     return findings
 
 
-def structure(body: Block, settings: Settings) -> Tree:
+def structure(body: Block, settings: Settings) -> Tree | Layout:
     """Make the tree of modules, which fixes every key."""
+    return _layout_1(body, settings) if settings.weights_layout == 1 else _layout_2(body, settings)
+
+
+def _layout_2(body: Block, settings: Settings) -> Layout:
+    layout = Layout(body)
+    find_structs(layout)
+    for struct in layout.structs[:-1]:
+        # The kernels fuse what follows a quantised product into it, but not across a call.
+        if not (settings.kernels and struct.is_one_product):
+            make_methods(struct, layout)
+            _check(body, "making methods")
+    remove_dead_code(body)
+    schedule(body)
+    group_ports(layout)
+    for method in layout.model.struct.methods:
+        remove_dead_code(method.body)
+    _check(body, "grouping ports")
+    for struct in layout.structs if settings.partition else ():
+        split_long_functions(struct, layout)
+    _check(body, "splitting long functions")
+    return layout
+
+
+def _layout_1(body: Block, settings: Settings) -> Tree:
     if settings.partition:
         modules = Modules(body, settings)
         if settings.simplify:
@@ -82,9 +113,8 @@ def structure(body: Block, settings: Settings) -> Tree:
     return tree
 
 
-def fuse(tree: Tree) -> None:
+def fuse(body: Block, tree: Tree | Layout) -> None:
     """Prepare for the kernels. These passes work inside one module, so they move no key."""
-    body = tree.root.body
     if can_keep_decoded(tree.weights().values()):
         for block in every_block(body):
             decode_once(block)

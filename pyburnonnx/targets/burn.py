@@ -7,10 +7,11 @@ from pyburnonnx.ir import control, layers, ops, sizes
 from pyburnonnx.ir.dtypes import BOOL
 from pyburnonnx.ir.graph import Op
 from pyburnonnx.ir.modules import Call as CallOfModule
+from pyburnonnx.ir.modules import CheckItems, ItemDims, Unpack
 from pyburnonnx.ir.scalars import Calculate
 from pyburnonnx.ir.values import Tensor
 from pyburnonnx.names import identifier
-from pyburnonnx.targets import calls, helpers, resize, scalars
+from pyburnonnx.targets import calls, helpers, lists, resize, scalars
 from pyburnonnx.targets.expression import Expression, Filling, Outputs, arrays, plain_holes, rust
 
 OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
@@ -31,6 +32,9 @@ def spell(op: Op, outputs: Outputs) -> Expression:
 
 spell.register(ops.Helper, helpers.spell)
 spell.register(Calculate, scalars.spell)
+spell.register(CheckItems, lists.check_items)
+spell.register(ItemDims, lists.item_dims)
+spell.register(Unpack, lists.unpack)
 spell.register(ops.ResizeNearest, resize.nearest)
 spell.register(ops.ResizeFiltered, resize.filtered)
 spell.register(ops.FillOutside, resize.fill_outside)

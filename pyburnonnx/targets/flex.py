@@ -5,6 +5,7 @@ from pyburnonnx.ir.dtypes import F32
 from pyburnonnx.ir.graph import Op
 from pyburnonnx.ir.layers import Conv, Linear
 from pyburnonnx.ir.ops import Permute, Unary
+from pyburnonnx.ir.scalars import bounds
 from pyburnonnx.ir.values import Tensor
 from pyburnonnx.targets.expression import Expression, Outputs, rust
 
@@ -26,7 +27,9 @@ def call_layer(op: Op, field: str) -> Expression | None:
     if isinstance(op, Linear) and _needs_a_matrix(op):
         return rust("$project(&{}, {})", field, op.x)
     if isinstance(op, Conv) and _has_large_patches(op):
-        return rust(f"$convolve{len(op.strides)}d(&{{}}, {{}})", field, op.x)
+        if sizes.nonnegative(op.weight.shape[1] - MANY_CHANNELS):
+            return rust(f"$convolve{len(op.strides)}d(&{{}}, {{}})", field, op.x)
+        return rust(f"$convolve{len(op.strides)}d_if_wide(&{{}}, {{}}, {MANY_CHANNELS})", field, op.x)
     return None
 
 
@@ -43,4 +46,4 @@ def _needs_a_matrix(op: Linear) -> bool:
 def _has_large_patches(op: Conv) -> bool:
     x, (_, channels, *kernel) = op.x, op.weight.shape
     helper_fits = x.dtype is F32 and op.groups == 1 and (x.rank == 3 or (x.rank == 4 and set(op.dilations) == {1}))
-    return helper_fits and sizes.nonnegative(channels - MANY_CHANNELS) and {*kernel, *op.strides} != {1}
+    return helper_fits and bounds(channels)[1] >= MANY_CHANNELS and {*kernel, *op.strides} != {1}

@@ -16,7 +16,8 @@ from pyburnonnx.ir.modules import Submodule
 from pyburnonnx.ir.program import Program
 from pyburnonnx.ir.scalars import Dim, Size, product
 from pyburnonnx.ir.values import Tensor
-from pyburnonnx.passes.structure.fields import Module, Tree
+from pyburnonnx.passes.structure.fields import Field, Module, Tree
+from pyburnonnx.passes.structure.layout_2.members import Instance, Member, Series, Unit
 from pyburnonnx.settings import Settings
 from pyburnonnx.targets.target import Target
 
@@ -77,7 +78,8 @@ def _describe(conversion: Conversion, result: Inspection) -> None:
     result.outputs = {port.name: str(port) for port in conversion.program.outputs}
     result.fusions, result.missed_fusions = dict(conversion.findings.made.most_common()), conversion.findings.missed
     result.read_backs, result.rust = conversion.read_backs(), conversion.rust()
-    result.modules = _part("model", conversion.tree.root, 1, conversion.tree)
+    tree = conversion.tree
+    result.modules = _part("model", tree.root, 1, tree) if isinstance(tree, Tree) else _member_part("model", tree.model)
 
 
 def _graphs(graph: Graph) -> Iterator[Graph]:
@@ -96,6 +98,17 @@ def _part(name: str, module: Module, instances: int, tree: Tree) -> Part:
             parameters = sum(x.constant.array.size for x in member.weights.values())
             parts.append(Part(member.name, declaration_of(member, target).type, parameters))
     return Part(name, module.name, instances * sum(part.parameters for part in parts), instances, parts)
+
+
+def _member_part(name: str, member: Member) -> Part:
+    parameters = sum(array.size for _, array in member.weights())
+    if isinstance(member, Unit):
+        return Part(name, declaration_of(Field(member.content, {}, (), name), Target(Settings())).type, parameters)
+    instances = member.items if isinstance(member, Series) else [member]
+    first = instances[0]
+    assert isinstance(first, Instance)
+    parts = [_member_part(str(inner.step), inner) for inner in first.members.values()]
+    return Part(name, first.struct.name, parameters, len(instances), parts)
 
 
 def _multiply_adds(node: Node) -> Dim:

@@ -87,7 +87,7 @@ class Tree:
 
     def __init__(self, body: Block, settings: Settings) -> None:
         self.settings = settings
-        self.layers = _layers_with_own_weights(body, copy_shared=not settings.simplify)
+        self.layers = layers_with_own_weights(body, copy_shared=not settings.simplify)
         self.counts: Counter[str] = Counter()  # of the layers of each kind so far
         self.modules: dict[str, Module] = {}
         self.root = self._add("Model", body)
@@ -115,7 +115,7 @@ class Tree:
                     yield from ((f"{prefix}.{key}", instance.get(x, x), turned) for key, x, turned in inner)
 
 
-def _layers_with_own_weights(root: Block, copy_shared: bool) -> dict[Node, Layer]:
+def layers_with_own_weights(root: Block, copy_shared: bool) -> dict[Node, Layer]:
     """The nodes that become fields. A layer that shares a matrix with other nodes stays a function call."""
     nodes = list(every_node(root))
     layers = {node: node.op for node in nodes if counts_as_layer(node.op)}

@@ -21,7 +21,7 @@ def partition(block: Block, modules: Modules, seen: set[Submodule] | None = None
     for _ in range(MOST_LEVELS):
         if _length(nodes := block.nodes, modules) < LONG_BLOCK:
             break
-        parts = [nodes[start:stop] for start, stop in itertools.pairwise(_cuts(block))]
+        parts = [nodes[start:stop] for start, stop in itertools.pairwise(cuts(block))]
         block.nodes = [node for part in parts for node in _as_submodule(part, modules)]
         if len(block.nodes) == len(nodes):
             break
@@ -48,7 +48,7 @@ def _as_submodule(part: list[Node], modules: Modules) -> list[Node]:
     return [call]
 
 
-def _cuts(block: Block) -> list[int]:
+def cuts(block: Block) -> list[int]:
     count = len(block.nodes)
     born = {x: k for k, node in enumerate(block.nodes) for x in node.defined}
     last_use = {x: k for k, node in enumerate(block.nodes) for x in outer_uses(node) if not isinstance(x, Stored)}

@@ -23,7 +23,7 @@ RESHAPES: Rules = {}
 RULES: Rules = {}
 
 
-def _take_origin(x: Tensor) -> None:
+def take_origin(x: Tensor) -> None:
     """New nodes count as coming from where `x` did, so that a layer keeps its name."""
     if x.producer and x.producer.origin:
         builder().origin = x.producer.origin
@@ -88,7 +88,7 @@ class Weighted:
 
     def on(self, x: Value, weight: Constant, bias: Constant | None) -> Value:
         """The same kind of layer, with these operands."""
-        _take_origin(self.output)
+        take_origin(self.output)
         match op := self.op:
             case Linear():
                 return network.linear(x, weight, bias)
@@ -106,7 +106,7 @@ def _like(source: Constant, array: Array) -> Constant:
     return derived(array.astype(source.array.dtype, copy=False), source)
 
 
-def _bias_for(x: Tensor, operand: Argument) -> Value | None:
+def bias_for(x: Tensor, operand: Argument) -> Value | None:
     """An operand as a vector, if it is a constant with a value for each position on the last axis of `x`."""
     bias = constant_of(operand, x)
     if bias is None or not bias.shape[-1:] == (bias.size,) == x.shape[-1:]:
@@ -119,8 +119,8 @@ def linear_with_bias(graph: Rewriter, y: Tensor) -> Value | None:
     for x, operand in operand_pairs(y, "add"):
         match x.op:
             case Linear(source, Stored() as weight, None) if graph.can_absorb(x):
-                if (bias := _bias_for(x, operand)) is not None:
-                    _take_origin(x)
+                if (bias := bias_for(x, operand)) is not None:
+                    take_origin(x)
                     return network.linear(source, weight, bias)
     return None
 
@@ -198,7 +198,7 @@ def quantized_linear(graph: Rewriter, y: Tensor) -> Value | None:
 def quantized_linear_with_bias(graph: Rewriter, y: Tensor) -> Value | None:
     for x, operand in operand_pairs(y, "add"):
         if isinstance(layer := x.op, QuantizedLinear | PackedLinear) and layer.bias is None and graph.can_absorb(x):
-            bias = _bias_for(x, operand)
+            bias = bias_for(x, operand)
             if bias is not None:
                 return apply(replace(layer, bias=device(bias)), x)
     return None
@@ -219,7 +219,7 @@ def linear_before_splitting_rows(graph: Rewriter, y: Tensor) -> Value | None:
     match y.op:
         case Reshape(Tensor(op=Linear(Tensor(op=Reshape()) as rows, weight, bias)) as merged):
             if graph.can_absorb(merged) and rows.rank == 2 < y.rank:
-                _take_origin(merged)
+                take_origin(merged)
                 if y.shape[-1] == merged.shape[-1]:
                     return network.linear(reshape(rows, (*y.shape[:-1], rows.shape[-1])), weight, bias)
     return None
