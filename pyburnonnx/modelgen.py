@@ -8,11 +8,14 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from pyburnonnx.compiler import Conversion, convert
+from pyburnonnx.advice import suggest_layout_2
+from pyburnonnx.compiler import Conversion
 from pyburnonnx.errors import UsageError, quoted
 from pyburnonnx.files import Content, write_files
 from pyburnonnx.frontend.load import ModelSource, file_name
+from pyburnonnx.frontend.sources import graphs_of, is_single_file
 from pyburnonnx.settings import NEWEST_LAYOUT, BurnVersion, CustomOp, LoadStrategy, Settings, WeightType
+from pyburnonnx.several import convert_each
 
 SETTERS = (
     "burn_version",
@@ -32,12 +35,14 @@ class ModelGen:
 
     def __init__(self, settings: Settings | None = None) -> None:
         self.settings = settings or Settings()
+        self._layout_is_chosen = self.settings.weights_layout > 1
         self._inputs: list[ModelSource] = []
         self._out_dir: Path | None = None
-        self.conversions: list[Conversion] = []  # of the last run
+        self.models: list[ModelSource] = []  # the graphs of the last run, on this machine
+        self.conversions: list[Conversion] = []  # one for each of those
 
     def input(self, model: ModelSource) -> Self:
-        """Add a model: a path, or a `ModelProto`, whose stem is `model`."""
+        """Add a file, an export's folder, an `hf://` address of either, or a `ModelProto`, whose stem is `model`."""
         self._inputs.append(model)
         return self
 
@@ -75,6 +80,7 @@ class ModelGen:
         """Keep to this layout of the weights file, so that files which were saved with it go on loading."""
         if number not in range(1, NEWEST_LAYOUT + 1):
             raise UsageError(f"weights layout {number} is not known; this version writes layouts 1 to {NEWEST_LAYOUT}")
+        self._layout_is_chosen = True
         return self._set(weights_layout=number)
 
     def custom_op(
@@ -109,6 +115,12 @@ class ModelGen:
             raise UsageError("OUT_DIR is not set; outside a build script, use run_from_cli()")
         return self._run(Path(os.environ["OUT_DIR"]))
 
+    def settings_for(self, *models: ModelSource) -> Settings:
+        """Unless a layout is chosen, one local file keeps layout 1, and any other kind of input has the newest."""
+        if self._layout_is_chosen or (len(models) == 1 and is_single_file(models[0])):
+            return self.settings
+        return replace(self.settings, weights_layout=NEWEST_LAYOUT)
+
     def _set(self, **changes: Any) -> Self:
         self.settings = replace(self.settings, **changes)
         return self
@@ -116,19 +128,30 @@ class ModelGen:
     def _run(self, base: Path) -> list[Path]:
         if self._out_dir is None or not self._inputs:
             raise UsageError("call input() and out_dir() first")
-        stems = [Path(file_name(model)).stem for model in self._inputs]
+        graphs = [graphs_of(model) for model in self._inputs]
+        self.models = [graph for own in graphs for graph in own]
+        stems = [Path(file_name(model)).stem for model in self.models]
         repeats = Counter(stem.casefold() for stem in stems)  # some file systems ignore case
         for stem in (stem for stem in stems if repeats[stem.casefold()] > 1):
             raise UsageError(f"two inputs are named {quoted(stem)}, so one would overwrite the other")
         contents: dict[Path, Content] = {}
-        self.conversions = [convert(model, self.settings) for model in self._inputs]
+        self.conversions = []
+        for model, own in zip(self._inputs, graphs):
+            self.conversions += convert_each(own, self.settings_for(model))
         for conversion in self.conversions:
             contents |= conversion.files(base / self._out_dir)
         write_files(contents)
+        if not self._layout_is_chosen:
+            for conversion in self.conversions:
+                suggest_layout_2(conversion)
         return list(contents)
 
 
 def settings_from(options: Mapping[str, Any]) -> Settings:
+    return generator_from(options).settings
+
+
+def generator_from(options: Mapping[str, Any]) -> ModelGen:
     """Keyword arguments as settings. Each is named after a setter, or is a collection for a repeatable one."""
     generator = ModelGen()
     for name, value in options.items():
@@ -143,7 +166,7 @@ def settings_from(options: Mapping[str, Any]) -> Settings:
             getattr(generator, name)(value)
         else:
             raise UsageError(f"there is no setting {quoted(name)}")
-    return generator.settings
+    return generator
 
 
 def choice(choices: type[Choice], value: str) -> Choice:

@@ -11,7 +11,7 @@ from typer import Argument, Option
 import pyburnonnx
 from pyburnonnx.arguments import NamedSettings
 from pyburnonnx.cli import reports
-from pyburnonnx.cli.options import BackendChoice, Inputs, Json, Model, Version, session, with_settings
+from pyburnonnx.cli.options import BackendChoice, Inputs, Json, Model, Quiet, Version, session, with_settings
 from pyburnonnx.files import write_files
 from pyburnonnx.settings import Backend
 
@@ -38,14 +38,16 @@ def convert(
     json: Json = False,
     cargo: Annotated[str | None, Option(hidden=True, help="The version of the build crate that is calling.")] = None,
 ) -> Show:
-    """Write <stem>.rs and <stem>.bpk."""
-    from pyburnonnx.modelgen import ModelGen, settings_from
+    """Write <stem>.rs and <stem>.bpk for each graph."""
+    from pyburnonnx.modelgen import generator_from
 
     reports.check_build_crate(cargo)
-    generator = ModelGen(settings_from(settings)).input(model).out_dir(out_dir)
-    files, (conversion,) = generator.run_from_cli(), generator.conversions
-    sources = [model, *conversion.model.external_files, *conversion.settings.includes]
-    result = reports.Converted(list(map(str, files)), list(map(str, sources)), conversion.read_backs())
+    generator = generator_from(settings).input(model).out_dir(out_dir)
+    files, conversions = generator.run_from_cli(), generator.conversions
+    external = [file for conversion in conversions for file in conversion.model.external_files]
+    sources = [*generator.models, *external, *generator.settings.includes]
+    read_backs = [place for conversion in conversions for place in conversion.read_backs()]
+    result = reports.Converted(list(map(str, files)), list(map(str, sources)), read_backs)
     return partial(reports.show, result, json, reports.for_cargo if cargo else reports.converted)
 
 
@@ -53,13 +55,18 @@ def convert(
 @with_settings
 def crate(
     settings: NamedSettings,
-    model: Model,
+    models: Annotated[
+        list[Path],
+        Argument(
+            metavar="MODEL...", help="ONNX files, an export's folder, or hf://OWNER/REPO/PATH.", show_default=False
+        ),
+    ],
     folder: Annotated[Path, Argument(metavar="DIR", show_default=False)],
     inputs: Inputs = None,
     json: Json = False,
 ) -> Show:
     """Write a Cargo crate, with an example and a test."""
-    return partial(reports.show, pyburnonnx.crate(model, folder, inputs=inputs, **settings), json, reports.crate)
+    return partial(reports.show, pyburnonnx.crate(models, folder, inputs=inputs, **settings), json, reports.crate)
 
 
 @app.command()
@@ -115,6 +122,21 @@ def bench(
     """Time the model beside onnxruntime."""
     result = pyburnonnx.bench(model, inputs=inputs, backend=backend, seconds=seconds, profile=profile, **settings)
     return partial(reports.show, result, json, reports.benchmark)
+
+
+@app.command()
+def fetch(
+    file: Annotated[Path, Argument(metavar="hf://OWNER/REPO/PATH", show_default=False)],
+    json: Json = False,
+    quiet: Quiet = False,
+) -> None:
+    """Download a file that goes with a model, such as its tokenizer, and show where it is."""
+    from pyburnonnx.frontend.sources import local_file
+
+    with session(quiet):
+        path = local_file(file).absolute()
+        path.stat()  # a local file must exist
+    reports.show(reports.Fetched(str(path)), json, reports.fetched)
 
 
 @app.command()

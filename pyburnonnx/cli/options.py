@@ -3,6 +3,7 @@
 import functools
 import inspect
 import io
+import logging
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -15,8 +16,8 @@ from rich.console import Console
 from rich.text import Text
 from typer import Option
 
-from pyburnonnx.errors import PyBurnOnnxError, UsageError, quoted, stage
-from pyburnonnx.progress import reporting_to
+from pyburnonnx.errors import PyBurnOnnxError, UsageError, printable, quoted, stage
+from pyburnonnx.progress import NOTES, reporting_to
 from pyburnonnx.settings import NEWEST_LAYOUT, VERSION, Backend, BurnVersion, CustomOp, LoadStrategy, WeightType
 
 
@@ -26,7 +27,12 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
+Model = Annotated[
+    Path,
+    typer.Argument(
+        metavar="MODEL", help="An ONNX file, an export's folder, or hf://OWNER/REPO/PATH.", show_default=False
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print no progress and no notes.")]
 Version = Annotated[bool, Option("--version", "-V", callback=_print_version, is_eager=True, help="Print the version.")]
@@ -46,7 +52,10 @@ def conversion_settings(
     ] = None,
     weights: Annotated[WeightType, Option(help="The type that the file holds f32 weights in.")] = WeightType.F32,
     weights_layout: Annotated[
-        int | None, Option(min=1, max=NEWEST_LAYOUT, help="The layout of the weights file.")
+        int | None,
+        Option(
+            min=1, max=NEWEST_LAYOUT, help="The layout of the weights file. [default: 1 for one local file, else 2]"
+        ),
     ] = None,
     dim: Annotated[list[str] | None, Option(metavar="NAME=SIZE", help="Fix a named size.")] = None,
     shape: Annotated[list[str] | None, Option(metavar="INPUT=1,3,h,w", help="Supply an input's shape.")] = None,
@@ -106,16 +115,31 @@ def _custom_op(text: str) -> CustomOp:
     return CustomOp(op, function, domain, node, tuple(outputs.split(",")[1:]))
 
 
+class NotePrinter(logging.Handler):
+    """Looks up standard error each time, since the display of progress replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(f"note: {printable(record.getMessage())}", file=sys.stderr)
+
+
 @contextmanager
 def session(quiet: bool) -> Iterator[None]:
     """Shows progress on standard error, and turns an error into a message and an exit status."""
     console, said = Console(stderr=True), set[str]()
 
     def say_once(activity: str) -> None:
-        if activity.startswith("compiling") and not said:
+        if activity.startswith("compiling"):
+            activity = "compiling Rust; the first build takes minutes"
+        elif activity.startswith("downloading"):
+            activity = activity.rpartition(" [")[0]  # without its bar
+        else:
+            return
+        if activity not in said:
             said.add(activity)
-            print("compiling Rust; the first build takes minutes", file=sys.stderr)
+            print(activity, file=sys.stderr)
 
+    NOTES.setLevel(logging.WARNING if quiet else logging.INFO)
+    NOTES.handlers, NOTES.propagate = [NotePrinter()], False
     try:
         if console.is_terminal and not quiet:
             with console.status("") as status, reporting_to(lambda activity: status.update(Text(activity))):

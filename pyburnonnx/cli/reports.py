@@ -34,6 +34,11 @@ class Converted:
 
 
 @dataclass
+class Fetched:
+    file: str
+
+
+@dataclass
 class Cache:
     folder: str
     bytes: int
@@ -73,8 +78,13 @@ def converted(result: Converted) -> Lines:
 
 
 def for_cargo(result: Converted) -> Lines:
-    """What a build script prints, so that it runs again when a source changes."""
+    """What a build script prints, so that it runs again when a source changes, and then the files."""
     yield from (f"cargo:rerun-if-changed={source}" for source in result.sources)
+    yield from (f"wrote {file}" for file in result.files)
+
+
+def fetched(result: Fetched) -> Lines:
+    yield result.file
 
 
 def cache(result: Cache) -> Lines:
@@ -84,7 +94,8 @@ def cache(result: Cache) -> Lines:
 def crate(result: "Crate") -> Lines:
     if result.untested:
         _note(f"the crate's test only runs the model, since {' '.join(result.untested.split())}")
-    yield f"Wrote the crate {result.name} to {result.folder}. In that folder:"
+    modules = f", with the modules {', '.join(result.modules)}," if result.modules else ""
+    yield f"Wrote the crate {result.name}{modules} to {result.folder}. In that folder:"
     yield "  cargo run --release --example run"
     yield "  cargo test --release"
 

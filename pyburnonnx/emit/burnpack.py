@@ -26,8 +26,15 @@ class Descriptor(TypedDict):
     data_offsets: list[int]
 
 
-def write(file: BinaryIO, weights: Mapping[str, Array], mark: str, layout: int, precision: WeightType) -> None:
-    """`precision` is the type that f32 matrices are stored in."""
+def write(
+    file: BinaryIO,
+    weights: Mapping[str, Array],
+    mark: str,
+    layout: int,
+    precision: WeightType,
+    copies: Mapping[str, str] | None = None,
+) -> None:
+    """`precision` is the type that f32 matrices are stored in. Each key of `copies` gets the bytes of another."""
     dtypes = {key: _stored_type(array, DType[precision.name]) for key, array in weights.items()}
     descriptors: dict[str, Descriptor] = {}
     offset = 0
@@ -39,14 +46,20 @@ def write(file: BinaryIO, weights: Mapping[str, Array], mark: str, layout: int, 
         offset = end + -end % ALIGNMENT
     metadata = {"mark": mark, "producer": "pyburnonnx", "weights_layout": str(layout)}
     # Burn's stores do not show the metadata, so generated code looks for the mark among the first bytes.
-    header = cbor2.dumps({"metadata": metadata, "tensors": descriptors})
+    repeated = {key: descriptors[original] for key, original in (copies or {}).items()}
+    header = cbor2.dumps({"metadata": metadata, "tensors": descriptors | repeated})
     file.write(struct.pack("<IHI", MAGIC, FORMAT_VERSION, len(header)) + header)
     _align(file)
     for key in descriptors:
         _align(file)
         report(f"writing the weights: {descriptors[key]['data_offsets'][0] / max(offset, 1):.0%}")
-        for chunk in _chunks(weights[key]):
-            file.write(_in_order(chunk, dtypes[key]).reshape(-1).view(np.uint8).data)
+        file.writelines(bytes_of(weights[key], dtypes[key]))
+
+
+def bytes_of(array: Array, dtype: DType) -> Iterator[memoryview]:
+    """As a file holds it, a part at a time."""
+    for chunk in _chunks(array):
+        yield _in_order(chunk, dtype).reshape(-1).view(np.uint8).data
 
 
 def _stored_type(array: Array, narrow: DType) -> DType:

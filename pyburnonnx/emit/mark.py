@@ -7,7 +7,7 @@ it, never from what the compiler makes of that, and no number or list in this fi
 import hashlib
 import json
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import count
 
 import numpy as np
@@ -39,6 +39,11 @@ def mark_of(model: Model, settings: Settings) -> str:
     functions = [model.functions[name] for name in sorted(model.functions)]
     description = [choices, functions, _described(model.graph, settings, ChainMap(), count())]
     return PREFIX + _digest(json.dumps(description, sort_keys=True, default=_as_json).encode())
+
+
+def joint_mark(marks: Mapping[str, str]) -> str:
+    """Of a file that holds several graphs, from the name and the mark of each."""
+    return PREFIX + _digest(json.dumps(dict(marks), sort_keys=True).encode())
 
 
 def _described(graph: Graph, settings: Settings, outer: ChainMap[str, int], counter: Iterator[int]) -> object:

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -35,6 +36,7 @@ class Loading:
     default_path: str  # the file that `Default` opens
     embedded_path: str  # relative to the generated file
     mark: str
+    prefix: str | None = None  # of its keys in a crate's file, if that has links and needs the crate's loader
 
 
 class Source:
@@ -58,9 +60,7 @@ class Source:
 
     @cached_property
     def only_f32(self) -> bool:
-        """Whether all floats among the weights are f32, so that the loaders can widen a narrower file."""
-        dtypes = map(DType.of, {array.dtype for array in self._weights.values()})
-        return {dtype.held_as for dtype in dtypes if dtype.is_float} == {F32}
+        return only_f32(self._weights)
 
     def text(self, model_name: str, loading: Loading) -> str:
         return self.pieces(model_name, loading).joined()
@@ -74,7 +74,7 @@ class Source:
 
         def code_of(template: str, **context: object) -> str:
             generic = self._target.generic
-            return _formatted(render(template, generic=generic, use=use, needs=needs.add, **context))
+            return formatted(render(template, generic=generic, use=use, needs=needs.add, **context))
 
         names = [parameter.partition(":")[0] for parameter in self._forward.body.parameters]
         ports = [
@@ -87,8 +87,8 @@ class Source:
         if wrapper:
             additions["positional"] = code_of("wrapper.rs.j2", function=wrapper, documented=ports)
         if loading.strategy is not LoadStrategy.NONE:
-            is_large = sum(array.nbytes for array in self._weights.values()) >= LARGE_MODEL
-            additions["loaders"] = code_of("loaders.rs.j2", loading=loading, only_f32=self.only_f32, is_large=is_large)
+            context = loaders_context("Model", self._weights, self._settings, loading)
+            additions["loaders"] = code_of("loaders.rs.j2", **context)
         crates, imports, helpers = self._target.support(needs)
         module_name = Unique([identifier(path.stem) for path in self._settings.includes])
         return Pieces(
@@ -98,8 +98,25 @@ class Source:
             structs=structs,
             additions=additions,
             helpers=[*helpers, *map(_read_rust, self._settings.includes)],
-            modules={module_name("named_values"): _formatted(interface(self._program, self._settings))},
+            modules={module_name("named_values"): formatted(interface(self._program, self._settings))},
         )
+
+
+def only_f32(weights: Mapping[str, Array]) -> bool:
+    """Whether all floats among the weights are f32, so that the loaders can widen a narrower file."""
+    dtypes = map(DType.of, {array.dtype for array in weights.values()})
+    return {dtype.held_as for dtype in dtypes if dtype.is_float} == {F32}
+
+
+def loaders_context(name: str, weights: Mapping[str, Array], settings: Settings, loading: Loading) -> dict[str, object]:
+    """What the template of the loaders needs to know about the struct `name`."""
+    return {
+        "name": name,
+        "loading": loading,
+        "layout": settings.weights_layout,
+        "only_f32": only_f32(weights),
+        "is_large": sum(array.nbytes for array in weights.values()) >= LARGE_MODEL,
+    }
 
 
 def _read_rust(path: Path) -> str:
@@ -117,7 +134,7 @@ def _documented(names: list[str], ports: list[Port]) -> list[str]:
     return lines[:MOST_DOCUMENTED_PORTS] + [f"and {more} more"] * (more > 0)
 
 
-def _formatted(code: str) -> str:
+def formatted(code: str) -> str:
     """The formatter leaves no blank lines between items, and breaks lines inside `Tensor::<2, Int>`."""
     code = re.sub(r"<\n([\w\s,]*),\s*>", lambda broken: f"<{' '.join(broken[1].split())}>", format_rust(code))
     code = re.sub(r"^( +)\[\w+,\n[\w\s,]*\](?=: )", _array_pattern, code, flags=re.MULTILINE)

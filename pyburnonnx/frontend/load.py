@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TypeAlias
 
 import onnx
-from google.protobuf.message import DecodeError
-from onnx import FunctionProto, ModelProto
+from google.protobuf.message import DecodeError, Message
+from onnx import FunctionProto, ModelProto, TensorProto
 
 from pyburnonnx.errors import InvalidModelError, printable
 from pyburnonnx.frontend.inline import without_weights
@@ -71,6 +71,24 @@ def load(source: ModelSource) -> Model:
     # Protobuf gives bytes for text that is not UTF-8.
     metadata = {x.key: x.value for x in proto.metadata_props if isinstance(x.key, str) and isinstance(x.value, str)}
     return Model(file_name(source), graph, functions, reader, metadata)
+
+
+def external_locations(path: Path) -> list[str]:
+    """The files that a model names for its external data. There are none if `load` would refuse the model."""
+    try:
+        pending: list[Message] = [_parsed(_contents(path))]
+    except (InvalidModelError, OSError):
+        return []
+    locations: set[str] = set()
+    while pending:
+        message = pending.pop()
+        if isinstance(message, TensorProto):
+            locations.update(entry.value for entry in message.external_data if entry.key == "location")
+            continue
+        for field, value in message.ListFields():
+            if field.message_type:
+                pending += [value] if isinstance(value, Message) else value
+    return sorted(locations)
 
 
 def _contents(path: Path) -> memoryview:

@@ -64,6 +64,7 @@ impl Model {
 impl Model {
     /// Stands for the ONNX graph, here and in the weights file.
     const MARK: &str = "onnx-graph:d588e7ebdcdd0065";
+    const WEIGHTS_LAYOUT: &str = "1";
     /// Loads the weights from a `.bpk` file.
     pub fn from_file<P: AsRef<std::path::Path>>(file: P, device: &Device) -> Self {
         let path = file.as_ref().display();
@@ -75,7 +76,11 @@ impl Model {
         file: P,
         device: &Device,
     ) -> Result<Self, PackError> {
-        check_mark(&start_of_file(file.as_ref()), Self::MARK)?;
+        check_mark(
+            &header_of_file(file.as_ref()).unwrap_or_default(),
+            Self::MARK,
+            Self::WEIGHTS_LAYOUT,
+        )?;
         Self::load(BurnpackStore::from_file(file), device)
     }
 
@@ -85,14 +90,15 @@ impl Model {
     }
 
     pub fn try_from_bytes(bytes: Bytes, device: &Device) -> Result<Self, PackError> {
-        check_mark(&bytes, Self::MARK)?;
+        check_mark(&bytes, Self::MARK, Self::WEIGHTS_LAYOUT)?;
         Self::load(BurnpackStore::from_bytes(Some(bytes)), device)
     }
 
     fn load(store: BurnpackStore, device: &Device) -> Result<Self, PackError> {
         let mut store = store.with_from_adapter(FloatCastAdapter::to(DType::F32));
         let mut model = Self::new(device);
-        model.load_from(&mut store).map(|_| model)
+        let loaded = model.load_from(&mut store).map(|_| model);
+        loaded.map_err(|error| explain_misfit(error, Self::WEIGHTS_LAYOUT))
     }
 }
 
@@ -251,9 +257,16 @@ fn on_flex<const D: usize>(x: &Tensor<D>) -> bool {
     answer.load(Relaxed) == 1
 }
 
-/// Refuses weights that were converted from another model. A file that Burn saved has no mark, and passes.
-fn check_mark(contents: &[u8], mark: &str) -> Result<(), PackError> {
-    let found = contents.windows(mark.len()).take(64).find(|text| text.starts_with(b"onnx-graph:"));
+/// Refuses weights of another layout, or from another model. A file that Burn saved records neither, and passes.
+fn check_mark(contents: &[u8], mark: &str, layout: &str) -> Result<(), PackError> {
+    let size = contents.get(6..10).and_then(|size| size.try_into().ok()).map_or(0, u32::from_le_bytes);
+    let header = contents.get(10..).and_then(|rest| rest.get(..size as usize)).unwrap_or_default();
+    let stored = header.windows(16).find_map(|text| text.strip_prefix(b"weights_layout\x61"));
+    if let Some(stored) = stored.and_then(|text| core::str::from_utf8(text).ok()).filter(|&text| text != layout) {
+        let problem = ["the file has weights layout ", stored, " and the code has layout ", layout].concat();
+        return Err(PackError::ValidationError(problem + "; convert the model with --weights-layout " + stored));
+    }
+    let found = header.windows(mark.len()).take(64).find(|text| text.starts_with(b"onnx-graph:"));
     if found.is_some_and(|found| found != mark.as_bytes()) {
         let problem = "the weights and the code come from different models or settings; convert the model again";
         return Err(PackError::ValidationError(problem.into()));
@@ -261,11 +274,26 @@ fn check_mark(contents: &[u8], mark: &str) -> Result<(), PackError> {
     Ok(())
 }
 
-/// The part of a weights file that holds its mark. If the file cannot be read, the store will say why.
-fn start_of_file(path: &std::path::Path) -> [u8; 128] {
-    let mut start = [0; 128];
-    if let Ok(mut file) = std::fs::File::open(path.with_extension(path.extension().unwrap_or("bpk".as_ref()))) {
-        std::io::Read::read_exact(&mut file, &mut start).ok();
+/// Keys that do not fit are the only sign that Burn saved a file from code of another layout.
+fn explain_misfit(error: PackError, layout: &str) -> PackError {
+    match error {
+        PackError::ValidationError(text)
+            if text.starts_with("Missing tensors") || text.starts_with("Import errors") =>
+        {
+            let advice = "; if the file was saved with another, convert the model with that --weights-layout";
+            PackError::ValidationError(text + ". The code has weights layout " + layout + advice)
+        }
+        other => other,
     }
-    start
+}
+
+/// The part of a weights file that holds its metadata. If the file cannot be read, the store will say why.
+fn header_of_file(path: &std::path::Path) -> std::io::Result<std::vec::Vec<u8>> {
+    use std::io::Read;
+    let mut file = std::fs::File::open(path.with_extension(path.extension().unwrap_or("bpk".as_ref())))?;
+    let (mut start, mut header) = ([0; 10], std::vec::Vec::new());
+    file.read_exact(&mut start)?;
+    let size = u32::from_le_bytes([start[6], start[7], start[8], start[9]]).min(100 << 20); // Burn's limit
+    start.chain(file.take(size.into())).read_to_end(&mut header)?;
+    Ok(header)
 }

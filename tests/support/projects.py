@@ -5,6 +5,7 @@ import os
 from pyburnonnx.files import write_files
 from pyburnonnx.parity.cargo import kernel_crate
 from rust_templates import render
+from tests.support.models import ROOT
 
 BURN = os.environ.get("TEST_BURN", "0.22")
 # Lets one program serve both versions: `Model!(module)` is the type, and `device()` gives flex.
@@ -23,3 +24,14 @@ def write_project(folder, name, sources):
     files = {folder / "src" / path: text for path, text in sources.items()}
     files[folder / "Cargo.toml"] = manifest.replace("models", name)
     write_files(files | (kernel_crate(folder / "kernels") if kernels else {}))
+
+
+def share_build(crate):
+    """Gives a generated crate the runner's other dependencies, which decide features of Burn's own.
+
+    It also gets the repository's kernels, since each copy of them would be compiled anew.
+    """
+    more = 'rmp-serde = "1"\nserde = { version = "1", features = ["derive"] }\nserde_bytes = "0.11"\n'
+    manifest = crate / "Cargo.toml"
+    text = manifest.read_text().replace('path = "kernels"', f"path = '{ROOT / 'crates/kernels'}'")
+    manifest.write_text(text.replace("[dev-dependencies]\n", f"[dev-dependencies]\n{more}"))

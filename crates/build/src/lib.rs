@@ -48,7 +48,7 @@ impl ModelGen {
         Self::default()
     }
 
-    /// Adds a model.
+    /// Adds a model: a file, the folder of an export, or an `hf://OWNER/REPO/PATH` address of either.
     pub fn input(&mut self, path: &str) -> &mut Self {
         self.inputs.push(path.into());
         self
@@ -93,7 +93,7 @@ impl ModelGen {
         self.option("weights", dtype)
     }
 
-    /// Keeps to this layout of the weights file.
+    /// Keeps to this layout of the weights file. By default a local file has layout 1, and any other input 2.
     pub fn weights_layout(&mut self, number: u32) -> &mut Self {
         self.option("weights-layout", &number.to_string())
     }
@@ -151,6 +151,7 @@ impl ModelGen {
         let folder = base.join(self.out_dir.as_ref().expect("call out_dir() first"));
         refuse_like_names(&self.inputs);
         let in_build_script = env::var_os("OUT_DIR").is_some();
+        let mut writers = HashMap::new();
         for input in &self.inputs {
             let mut command = converter();
             command
@@ -160,6 +161,12 @@ impl ModelGen {
                 .arg("--")
                 .args([input, &folder]);
             let instructions = finish(command);
+            // Only now is it known which graphs a folder has.
+            for file in instructions.lines().filter_map(|line| line.strip_prefix("wrote ")) {
+                if let Some(earlier) = writers.insert(file.to_lowercase(), input) {
+                    panic!("pyburnonnx: {earlier:?} and {input:?} both write {file}; give each its own out_dir");
+                }
+            }
             if in_build_script {
                 println!("{instructions}cargo:rerun-if-env-changed={PYTHON}");
             }
@@ -167,15 +174,32 @@ impl ModelGen {
     }
 }
 
+/// Where a file that goes with a model is on this machine, such as `hf://OWNER/REPO/tokenizer.json`.
+///
+/// A file on the hub is downloaded first.
+pub fn fetch(file: &str) -> PathBuf {
+    let mut command = converter();
+    command.args(["fetch", "--quiet", "--", file]);
+    let path = PathBuf::from(finish(command).trim_end());
+    if env::var_os("OUT_DIR").is_some() {
+        println!("cargo:rerun-if-changed={}", path.display());
+    }
+    path
+}
+
 /// Case does not count, since the usual file systems of macOS and Windows ignore it.
 fn refuse_like_names(inputs: &[PathBuf]) {
     let mut by_stem = HashMap::new();
-    for input in inputs {
+    for input in inputs.iter().filter(|input| !is_folder(input)) {
         let stem = input.file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
         if let Some(earlier) = by_stem.insert(stem, input) {
             panic!("pyburnonnx: {earlier:?} and {input:?} are named alike, so one would overwrite the other");
         }
     }
+}
+
+fn is_folder(input: &Path) -> bool {
+    input.is_dir() || (input.starts_with("hf:") && input.extension().is_none_or(|extension| extension != "onnx"))
 }
 
 fn converter() -> Command {
@@ -195,7 +219,7 @@ fn finish(mut command: Command) -> String {
         .output()
         .unwrap_or_else(|error| panic!("cannot start {program}: {error}\n{HOW_TO_INSTALL}"));
     let complaint = String::from_utf8_lossy(&output.stderr);
-    if complaint.starts_with("error: ") {
+    if complaint.lines().any(|line| line.starts_with("error: ")) {
         panic!("pyburnonnx: {complaint}");
     } else if !output.status.success() {
         panic!("{program} failed: {complaint}{HOW_TO_INSTALL}");

@@ -1,0 +1,79 @@
+"""Finds the ONNX files that a user means by a file, a folder or an address on the hub."""
+
+import os
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from onnx import ModelProto
+
+from pyburnonnx.errors import InvalidModelError, UsageError, printable
+from pyburnonnx.frontend.exports import graphs_among, listed
+from pyburnonnx.frontend.load import ModelSource
+from pyburnonnx.progress import note
+
+DEEPEST_MODEL = 3  # levels of folders
+
+
+def is_on_hub(location: Path) -> bool:
+    """As a `Path`, `hf://` has lost a slash."""
+    return location.parts[:1] == ("hf:",) and not location.exists()
+
+
+def is_single_file(source: ModelSource) -> bool:
+    """Whether it is a model in memory or one file on this machine."""
+    return isinstance(source, ModelProto) or not (is_on_hub(Path(source)) or Path(source).is_dir())
+
+
+def local_file(location: Path) -> Path:
+    """Downloads a file that is on the hub."""
+    if not is_on_hub(location):
+        return location
+    from pyburnonnx.frontend import hub
+
+    return hub.download(hub.Address.parsed(location))
+
+
+def graphs_of(source: ModelSource) -> list[ModelSource]:
+    """Downloads those that are on the hub."""
+    if isinstance(source, ModelProto) or is_single_file(source):
+        return [source]
+    location = Path(source)
+    if not is_on_hub(location):
+        chosen = _chosen(str(location), _files_in(location), lambda name: (location / name).read_bytes())
+        return [location / name for name in chosen]
+    from pyburnonnx.frontend import hub
+
+    address = hub.Address.parsed(location)
+    files = [] if address.path.endswith(".onnx") else hub.files_in(address)
+    if address.path and not files:
+        return [hub.download_model(address)]
+    chosen = _chosen(str(address), files, lambda name: hub.download(address / name).read_bytes())
+    return [hub.download_model(address / name) for name in chosen]
+
+
+def only_graph_of(source: ModelSource) -> ModelSource:
+    """For a command that takes one graph."""
+    graph, *others = graphs = graphs_of(source)
+    if others:
+        names = [Path(file).name for file in graphs if not isinstance(file, ModelProto)]
+        raise UsageError(f"the folder has several graphs, and this takes one; name one of {listed(names)}")
+    return graph
+
+
+def _files_in(folder: Path) -> list[str]:
+    files: list[str] = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        inner = Path(parent).relative_to(folder)
+        files += [(inner / name).as_posix() for name in names]
+        folders[:] = [name for name in folders if not name.startswith(".") and len(inner.parts) < DEEPEST_MODEL]
+    return files
+
+
+def _chosen(folder: str, files: Collection[str], read: Callable[[str], bytes]) -> list[str]:
+    try:
+        chosen = graphs_among(files, read)
+    except (InvalidModelError, OSError) as error:
+        raise InvalidModelError(f"cannot read {printable(folder)}: {error}") from error
+    others = sorted(file for file in files if file.endswith(".onnx") and file not in chosen)
+    note(f"chose {listed(chosen)}" + (f", and left out {listed(others)}" if others else ""))
+    return chosen
