@@ -1,5 +1,8 @@
 """Traces a whole model."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 from pyburnonnx.errors import Blocker, InvalidModelError, Refusal, UnsupportedModelError, printable, quoted
 from pyburnonnx.frontend.load import Model
 from pyburnonnx.ir.builder import builder, building
@@ -15,6 +18,8 @@ MOST_ATTEMPTS = 64  # at choosing among branches that differ in rank
 def trace(model: Model, settings: Settings) -> Program:
     """The program that computes the model's outputs, or else an error with every blocker."""
     check_settings(model.graph, settings)
+    if settings.weights_layout > 1 and settings.dims and (program := _with_open_sizes(model, settings)):
+        return program
     guesses: list[bool] | None = []
     blockers: list[Blocker] = []
     for _ in range(MOST_ATTEMPTS):
@@ -32,14 +37,27 @@ def trace(model: Model, settings: Settings) -> Program:
     raise UnsupportedModelError(model.name, blockers)
 
 
-def _attempt(tracer: Tracer, settings: Settings) -> Program:
+def _with_open_sizes(model: Model, settings: Settings) -> Program | None:
+    """The program in which fixed sizes are only checked, unless the model needs them to convert.
+
+    Folding them into constants would change the weights, and from layout 2 on no key depends on them.
+    """
+    tracer = Tracer(model)
+    with suppress(InvalidModelError), building(settings):
+        program = _attempt(tracer, settings, keeps_sizes_open=True)
+        return None if tracer.blockers or tracer.guesses else program
+    return None
+
+
+def _attempt(tracer: Tracer, settings: Settings, keeps_sizes_open: bool = False) -> Program:
     graph, program = tracer.model.graph, Program(builder().block, [], [], tracer.model.metadata)
     signature = Signature(graph)
     inputs: list[Traced] = []
     for port in graph.inputs:
         try:
             program.inputs.append(declared(port.name, port.type, settings))
-            inputs.append(signature.parameter(program.inputs[-1]))
+            traced = declared(port.name, port.type, replace(settings, dims={})) if keeps_sizes_open else None
+            inputs.append(signature.parameter(program.inputs[-1], traced))
         except Refusal as refusal:
             tracer.blockers[Blocker("input", quoted(port.name), str(refusal))] = None
             inputs.append(BLOCKED)

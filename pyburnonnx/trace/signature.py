@@ -1,5 +1,6 @@
 """The boundary of `forward`: which Rust type each input and output has, and the checks of the inputs' sizes."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 
@@ -15,7 +16,7 @@ from pyburnonnx.ir.dtypes import I64, DType
 from pyburnonnx.ir.graph import Argument, Node, Variable
 from pyburnonnx.ir.ops import Helper
 from pyburnonnx.ir.program import Port
-from pyburnonnx.ir.scalars import LONGEST_AXIS, Dim, Native, Scalar, Size
+from pyburnonnx.ir.scalars import LONGEST_AXIS, Dim, Native, Scalar, Size, terms
 from pyburnonnx.ir.values import AnyValue, Maps, OptionalType, SequenceType, ShapeArray, Tensor, TensorType, Value
 from pyburnonnx.settings import Settings
 
@@ -64,18 +65,24 @@ def check_settings(graph: Graph, settings: Settings) -> None:
 class Signature:
     def __init__(self, graph: Graph) -> None:
         self._tensors: list[tuple[Tensor, Port]] = []
+        self._fixed: dict[Scalar, int] = {}  # the sizes that are traced as variables, and checked
         self._measured = 0  # how many nodes the inputs took
         self._shapes = _values_that_are_shapes(graph)
 
-    def parameter(self, port: Port) -> AnyValue:
-        """Add a parameter to `forward`, and return its value."""
+    def parameter(self, port: Port, traced: Port | None = None) -> AnyValue:
+        """Add a parameter to `forward`, and return its value. Sizes that `traced` leaves open are only checked."""
         form = self._form(port)
         variables = variables_for(form, port.name)
         parameter = variables[0]
         if isinstance(form, HostType) and form.shape:
             parameter = ShapeArray(len(variables), port.name)
             builder().append(Node(Helper("unpack_shape", (parameter,)), [*variables]))
-        value = self._measured_input(parameter, port) if isinstance(parameter, Tensor) else received(variables, form)
+        if isinstance(parameter, Tensor):
+            value: AnyValue = self._measured_input(parameter, traced or port)
+            sizes = zip(parameter.shape, port.shape)
+            self._fixed |= {x: n for dim, n in sizes for x in _scalars(dim) if isinstance(n, int)}
+        else:
+            value = received(variables, form)
         builder().block.parameters.append(parameter)
         self._measured = len(builder().block.nodes)
         return value
@@ -110,7 +117,9 @@ class Signature:
             form, wrappers = form.content, ["optional"]
         if isinstance(form, SequenceType):
             wrappers.append("sequence")
-        return Port(name, form.dtype, tuple(map(_described, form.shape or ())), tuple(wrappers))
+        return Port(
+            name, form.dtype, tuple(_described(dim and self._known(dim)) for dim in form.shape or ()), tuple(wrappers)
+        )
 
     def _handed_over(self, name: str, x: AnyValue) -> Argument:
         if isinstance(x, Maps):
@@ -132,8 +141,19 @@ class Signature:
 
     def _checks(self) -> Iterator[Node]:
         for tensor, port in self._tensors:
-            if not all(map(_is_free, tensor.shape)):
-                yield Node(CheckShape(tensor, tensor.shape, port.name), [])
+            shape = tuple(map(self._known, tensor.shape))
+            if not all(map(_is_free, shape)):
+                yield Node(CheckShape(tensor, shape, port.name), [])
+
+    def _known(self, dim: Dim) -> Dim:
+        """`dim` as a number, if all of its sizes are fixed."""
+        if not isinstance(dim, Size) or not self._fixed.keys() >= {*_scalars(dim)}:
+            return dim
+        return sum(factor * math.prod(self._fixed[x] for x in monomial) for monomial, factor in dim.terms)
+
+
+def _scalars(dim: Dim) -> list[Scalar]:
+    return [x for monomial, _ in terms(dim) for x in monomial]
 
 
 def _is_free(dim: Dim) -> bool:
