@@ -19,6 +19,7 @@ from tests import (
     test_operators,
 )
 from tests.support.batch import variants_of
+from tests.support.blocks import chain, fused_decoder, merged_decoder, residual
 from tests.support.models import DIGITS, ROOT, normal, parse
 from tests.support.networks import convolutional, encoder
 from tests.support.programs import cargo
@@ -71,6 +72,8 @@ def test_clippy_accepts_generated_code_every_helper_and_the_kernels(crate, tmp_p
         convolutional(),
     ]
     sources = [pyburnonnx.inspect(case.model, kernels=bool(k % 3)).rust for k, case in enumerate(cases)]
+    blocks = [merged_decoder(True), fused_decoder(), residual(), residual(quantised=True), chain("large", [4, 2**15])]
+    sources += [pyburnonnx.inspect(x.model, weights_layout=2, kernels=bool(k % 2)).rust for k, x in enumerate(blocks)]
     everything = library("helpers").closure(library("helpers").helpers, {})
     imports, helpers = library("helpers").use_lines(everything), library("helpers").code_of(everything)
     sources.append("\n".join(["#![allow(dead_code)] extern crate alloc; use burn::prelude::*;", *imports, *helpers]))

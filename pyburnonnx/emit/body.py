@@ -253,7 +253,7 @@ class Body:
         outputs = {k: x for k, x in enumerate(node.defined) if k in op.sources or scope.remaining[x]}
         items = {k: Variable(item_name(x.hint)) for k, (x, source) in enumerate(given) if source == "each"}
         results = {k: Variable(x.hint.rpartition(".")[2]) for k, x in outputs.items() if k not in op.sources}
-        with scope.pinning([*op.inputs, *outputs.values(), *items.values(), *results.values()]):
+        with scope.pinning([*outputs.values(), *items.values(), *results.values()]):
             lines = [self._carried(x, outputs[source]) for x, source in given if isinstance(source, int)]
             lines += [f"let mut {scope.bind(outputs[k])} = {self._target.text('$Vec::new()')};" for k in results]
             pattern, sequence, receiver = elements_of(op, self._access(node))

@@ -93,7 +93,8 @@ class Constructor:
             name, config = module_of(self._layer(layers))
             return name + backend, f"{config}.init(device)"
         weights = {x: weight for x, weight in contents.items() if isinstance(weight, Stored)}
-        return parameter_of(next(iter(weights.values())), self._shape(weights, ()), self._target)
+        first = next(iter(weights.values()))
+        return parameter_of(first, self._shape(weights, _axes_of(first, self._struct)), self._target)
 
     def _new(self, instances: Mapping[Instance, Instance]) -> str:
         struct = next(iter(instances.values())).struct
@@ -125,7 +126,6 @@ class Constructor:
 
     def _shape(self, weights: Mapping[Instance, Tensor], roles: Sequence[str]) -> tuple[Dim, ...]:
         rank = next(iter(weights.values())).rank
-        roles = roles or (["outputs", "inputs", *["kernel"] * (rank - 2)] if rank > 3 else ["size"] * rank)
         axes = sorted(range(rank), key=lambda axis: roles[axis] != "inputs")
         sizes = {
             axis: self._size(
@@ -173,6 +173,15 @@ class Constructor:
         name = Unique(taken)(role)
         self._parameters.append(parameter := Parameter(Scalar(hint=name), role, values))
         return parameter
+
+
+def _axes_of(weight: Stored, struct: Struct) -> list[str]:
+    """What to call the sizes of a weight that belongs to none of Burn's layers."""
+    if struct.name.startswith(("Projection", "QuantizedConv")):
+        return ["outputs", "inputs", *["kernel"] * weight.rank][: weight.rank]
+    if struct.name.startswith("PackedLinear"):
+        return ["outputs", "blocks", "bytes"][: weight.rank]
+    return ["rows", "columns"] if weight.rank == 2 else ["size"] * weight.rank
 
 
 def _array(items: list[str]) -> str:

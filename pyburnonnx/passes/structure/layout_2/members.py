@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from pyburnonnx.ir.dtypes import Array
 from pyburnonnx.ir.graph import Block, Node, Number
-from pyburnonnx.ir.layers import Layer, Linear
+from pyburnonnx.ir.layers import Layer
 from pyburnonnx.ir.modules import Method
 from pyburnonnx.ir.values import Stored
 
@@ -73,7 +73,7 @@ class Unit(Member):
             return
         for key, weight in x.weights.items():
             assert weight.constant is not None
-            yield (key,), weight.constant.array.T if isinstance(x, Linear) and x.by_column else weight.constant.array
+            yield (key,), weight.constant.array
 
 
 class Instance(Member):
@@ -120,13 +120,20 @@ class Series(Member):
 @dataclass(eq=False)
 class Struct:
     name: str
-    is_quantised_matrix: bool = False
+    is_matrix: bool = False  # it holds the parts of one quantised or transposed matrix
     is_one_product: bool = False  # a single operation takes all of its weights
     instances: list[Instance] = field(default_factory=list)
     fields: dict[str, Path] = field(default_factory=dict)
     unnamed: set[str] = field(default_factory=set)  # the fields that the model has no name for
     settings: list[str] = field(default_factory=list)
     methods: list[Method] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False)
+class Use:
+    """One call of a layer or an instance. A product with a matrix may take several nodes."""
+
+    member: Member
 
 
 @dataclass
@@ -137,7 +144,7 @@ class Layout:
     structs: list[Struct] = field(default_factory=list)  # each after those that it holds, so the model is last
     targets: dict[Node, Member] = field(default_factory=dict)  # the layer or the instance that a node calls
     homes: dict[Stored, Unit] = field(default_factory=dict)  # of the weights that belong to no layer
-    products: dict[Node, Instance] = field(default_factory=dict)  # the quantised matrix that a node multiplies by
+    products: dict[Node, Use] = field(default_factory=dict)  # the product with a matrix that a node is part of
     is_wrapper: bool = False  # `forward` only packs and unpacks lists around another method
 
     @property

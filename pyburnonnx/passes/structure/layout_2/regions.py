@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pyburnonnx.ir.control import Dims, Push
 from pyburnonnx.ir.graph import Block, Node, Variable, variables
 from pyburnonnx.ir.values import Stored
-from pyburnonnx.passes.structure.layout_2.members import Instance, Layout, Member, Struct, Unit
+from pyburnonnx.passes.structure.layout_2.members import Instance, Layout, Member, Struct, Unit, Use
 from pyburnonnx.passes.structure.modules import outer_uses
 
 
@@ -19,7 +19,12 @@ class Region:
     number: int  # it may use the results of regions with lower numbers
     division: "Division"
     nodes: dict[Node, None] = field(default_factory=dict)
-    called: list[Member] = field(default_factory=list)  # the layers and instances that it calls
+    called: dict[Member, Use] = field(default_factory=dict)  # the first use of each layer and instance
+
+    def starts_again(self, use: Use) -> bool:
+        """Whether this begins another call, in a model that shares one block among its layers."""
+        first = next(iter(self.called.values()), use)
+        return first.member is use.member and first is not use
 
 
 def divisions(block: Block, struct: Struct, layout: Layout) -> Iterator["Division"]:
@@ -47,7 +52,7 @@ class Division:
         self._movable: set[Node] = set()  # any region may take these
         for node in block.nodes:
             self._visit(node)
-        if self.regions:
+        if self.regions and not struct.is_one_product:
             self._grow_alike()
 
     def _visit(self, node: Node) -> None:
@@ -59,10 +64,10 @@ class Division:
         self._producers.update(dict.fromkeys(node.defined, node))
         if node.op.effect.must_run or isinstance(node.op, Push):
             return
-        tables = self._layout.targets, self._layout.products
-        called = [table[x] for x in Block(nodes=[node]).walk() for table in tables if x in table]
-        read = [self._layout.homes[x] for x in self._weights(node)]
-        owners = {member.within(self._struct) for member in (*called, *read) if not self._can_pass(member)}
+        targets, products, inner = self._layout.targets, self._layout.products, list(Block(nodes=[node]).walk())
+        called = [products.get(x) or Use(targets[x]) for x in inner if x in targets or x in products]
+        members = [*(use.member for use in called), *(self._layout.homes[x] for x in self._weights(node))]
+        owners = {member.within(self._struct) for member in members if not self._can_pass(member)}
         if not owners:
             self._movable.add(node)
         elif len(owners) == 1 and (instance := owners.pop()):
@@ -80,15 +85,15 @@ class Division:
         """Whether a method may take it as an argument: a table that all layers read has to be held above them."""
         return isinstance(member, Unit) and member.is_shared and member.within(self._struct) is None
 
-    def _enter(self, node: Node, instance: Instance, called: list[Member]) -> None:
+    def _enter(self, node: Node, instance: Instance, called: list[Use]) -> None:
         region = self.regions[-1] if self.regions else None
-        goes_on = region and region.instance is instance and not (called and region.called[:1] == called[:1])
+        goes_on = region and region.instance is instance and not any(map(region.starts_again, called[:1]))
         if not (region and goes_on and (nodes := self._with_steps_to(node, region))):
             region, nodes = Region(instance, len(self.regions) + 1, self), [node]
             self.regions.append(region)
         self._level[node] = region.number
         self._take(region, nodes)
-        region.called += called
+        region.called |= {use.member: use for use in called if use.member not in region.called}
 
     def _take(self, region: Region, nodes: list[Node]) -> None:
         region.nodes.update(dict.fromkeys(nodes))

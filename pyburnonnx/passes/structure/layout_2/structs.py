@@ -3,14 +3,15 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias
 
-from pyburnonnx.ir.layers import Layer, Linear
+from pyburnonnx.ir.layers import Layer
 from pyburnonnx.names import KEYWORDS, Unique, identifier, shortest_tails
 from pyburnonnx.passes.structure.layout_2.members import Instance, Layout, Member, Path, Series, Struct, Unit
 from pyburnonnx.passes.structure.layout_2.paths import RECURRENT, find_paths, is_number, number_the_unnamed
 from pyburnonnx.passes.structure.layout_2.periods import find_periods
+from pyburnonnx.passes.structure.layout_2.projections import make_projections
 from pyburnonnx.passes.structure.layout_2.units import Found, find_units
 
 Members: TypeAlias = dict[Path, Member]
@@ -30,14 +31,11 @@ def find_structs(layout: Layout) -> None:
     types, unnamed = Counter(["Model"]), {found.member for found in units if not found.is_named}
     for struct in layout.structs:
         _name_fields(struct, unnamed)
-        _agree_on_columns(struct)
+    make_projections(layout)
     for struct in layout.structs[:-1]:
         struct.name = "Bottleneck" if _is_bottleneck(struct) else struct.name
         types[struct.name] += 1
         struct.name += str(types[struct.name]) * (types[struct.name] > 1)
-    for node, member in layout.targets.items():
-        if isinstance(node.op, Linear) and isinstance(member, Unit) and isinstance(member.content, Linear):
-            node.op = replace(node.op, by_column=member.content.by_column)
 
 
 def _height(struct: Struct) -> int:
@@ -142,7 +140,7 @@ def _adds_structs(before: _Outline, after: _Outline) -> bool:
     """Whether the new fields could make a struct hold itself."""
     kinds = (after.kinds[path] for path in after.kinds.keys() - before.kinds.keys())
     structs = (kind[0] if isinstance(kind, tuple) else kind for kind in kinds)
-    return any(isinstance(struct, Struct) and not struct.is_quantised_matrix for struct in structs)
+    return any(isinstance(struct, Struct) and not struct.is_matrix for struct in structs)
 
 
 def _like_runs(numbers: list[Path], modules: dict[Path, Members]) -> list[tuple[list[Path], _Outline]]:
@@ -201,16 +199,6 @@ def _noun(member: Member) -> str:
     if isinstance(member, Series):
         return "layers"
     return "weight" if isinstance(member, Unit) and not isinstance(member.content, Layer) else "layer"
-
-
-def _agree_on_columns(struct: Struct) -> None:
-    """A field has its matrix by column in every instance, if it is large in one."""
-    for name in struct.fields:
-        units = [x for instance in struct.instances if isinstance(x := instance.field(name), Unit)]
-        linears = {unit: unit.content for unit in units if isinstance(unit.content, Linear)}
-        by_column = any(layer.by_column for layer in linears.values())
-        for unit, layer in linears.items():
-            unit.content = replace(layer, by_column=by_column)
 
 
 def _is_bottleneck(struct: Struct) -> bool:

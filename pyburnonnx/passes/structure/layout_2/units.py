@@ -12,7 +12,7 @@ from pyburnonnx.ir.layers import Conv, ConvTranspose, Layer, Linear
 from pyburnonnx.ir.ops import Gather, IntegerLinear, MatMul, PackedLinear, QuantizedLinear, RmsNorm
 from pyburnonnx.ir.values import Stored
 from pyburnonnx.passes.structure.fields import layers_with_own_weights
-from pyburnonnx.passes.structure.layout_2.members import Instance, Layout, Member, Path, Struct, Unit
+from pyburnonnx.passes.structure.layout_2.members import Instance, Layout, Member, Path, Struct, Unit, Use
 
 QUANTISED = (IntegerLinear, PackedLinear, QuantizedLinear)
 PRODUCTS = (*QUANTISED, Conv, ConvTranspose, Linear, MatMul)
@@ -163,8 +163,7 @@ class _Finder:
         key = node.op.name, *weights
         found = self._found.get(key) or self._matrix(node, {x: _part(x, matrix, nodes) for x in weights})
         self._adopt(nodes, weights, self._add(key, found, node))
-        assert isinstance(found.member, Instance)
-        self._layout.products |= dict.fromkeys(products, found.member)
+        self._layout.products |= dict.fromkeys(nodes, Use(found.member))
 
     def _rest_of_operator(self, node: Node) -> list[Node]:
         """The later steps that take weights, if the model has one operator for a product and its rescaling."""
@@ -190,7 +189,7 @@ class _Finder:
         kind = name, *((path, member.kind) for path, member in members.items())
         if kind not in self._structs:
             self._structs[kind] = Struct(
-                name, is_quantised_matrix=True, is_one_product=isinstance(node.op, PackedLinear | QuantizedLinear)
+                name, is_matrix=True, is_one_product=isinstance(node.op, PackedLinear | QuantizedLinear)
             )
             self._layout.structs.append(self._structs[kind])
         return Found(Instance(self._structs[kind], members), role, weights)
