@@ -20,15 +20,12 @@ class Member:
     def __init__(self) -> None:
         self.owner: Instance | Series | None = None
         self.step: str | int = ""  # from its owner to it
+        self.is_optional = False  # other instances of its owner's struct lack it
 
     @property
     def kind(self) -> Hashable:
         """Equal for members that one field can hold."""
         raise NotImplementedError
-
-    @property
-    def is_optional(self) -> bool:
-        return isinstance(self.owner, Instance) and any(x.field(self.step) is None for x in self.owner.struct.instances)
 
     def within(self, struct: "Struct") -> "Instance | None":
         """The instance of `struct` that holds it, or that it is."""

@@ -25,7 +25,7 @@ def make_projections(layout: Layout) -> None:
                 projection = _projection(
                     layer, structs.setdefault(unit.kind, Struct("Projection", is_matrix=True)), layout
                 )
-                projection.owner, projection.step = holder, unit.step
+                projection.owner, projection.step, projection.is_optional = holder, unit.step, unit.is_optional
                 projections[unit] = holder.members[path] = projection
     layout.structs[:0] = structs.values()
     for block in [layout.body, *(block for node in layout.body.walk() for block in node.blocks)]:

@@ -77,6 +77,7 @@ class _Builder:
         self._layout = layout
         self._outlines: dict[Struct, _Outline] = {}
         self._units = {found.member: found for found in units}
+        self._positions = {found: k for k, found in enumerate(units)}
 
     def lists(self, members: Members, name: str = "") -> Members:
         """The same members, with each run of like elements of a list as one."""
@@ -100,25 +101,25 @@ class _Builder:
     def twins(self, members: Members) -> Members:
         """The same members, with each module as one that is like another, or that is a list's and is called again."""
         for depth in range(max(map(len, members), default=0) - 1, 0, -1):
-            for prefix, inner in (modules := _modules(members)).items():
-                if len(prefix) != depth or not self._deserves_struct(prefix, inner, modules.values()):
-                    continue
-                instance = Instance(self._struct(_Outline.of(inner), self._module_type(prefix, inner)), inner)
-                places = ((prefix, instance) if path[:depth] == prefix else (path, x) for path, x in members.items())
-                members = dict(places)
+            modules = _modules(members)
+            counts, instances = Counter(map(_kinds, modules.values())), dict[Path, Member]()
+            for prefix, inner in modules.items():
+                if len(prefix) == depth and self._deserves_struct(prefix, inner, has_twin=counts[_kinds(inner)] > 1):
+                    struct = self._struct(_Outline.of(inner), self._module_type(prefix, inner))
+                    instances[prefix] = Instance(struct, inner)
+            places = {path[:depth] if path[:depth] in instances else path: member for path, member in members.items()}
+            members = places | instances
         return members
 
-    def _deserves_struct(self, prefix: Path, members: Members, modules: Iterable[Members]) -> bool:
-        outline = _Outline.of(members)
-        units = [self._units.get(member) for member in members.values()]
-        if not all(units) or not any(found.is_layer for found in units if found):
+    def _deserves_struct(self, prefix: Path, members: Members, has_twin: bool) -> bool:
+        units = [self._units[member] for member in members.values() if member in self._units]
+        if len(units) < len(members) or not any(found.is_layer for found in units):
             return False
-        if any(known.merged(outline) for known in self._outlines.values()):
-            return True
-        is_repeated = is_number(prefix[-1]) and all(len(found.users) > 2 for found in units if found)
-        return is_repeated or any(
-            x is not members and x.keys() == members.keys() and _Outline.of(x) == outline for x in modules
-        )
+        positions = [self._positions[found] for found in units]
+        if all(path and is_number(path[0]) for path in members) and max(positions) - min(positions) >= len(units):
+            return False  # a list that holds one layer of each block
+        is_repeated = is_number(prefix[-1]) and all(len(found.users) > 2 for found in units)
+        return has_twin or is_repeated or any(known.merged(_Outline.of(members)) for known in self._outlines.values())
 
     def _module_type(self, prefix: Path, members: Members) -> str:
         users = self._units[next(iter(members.values()))].users
@@ -154,6 +155,10 @@ def _like_runs(numbers: list[Path], modules: dict[Path, Members]) -> list[tuple[
     return [run for run in runs if len(run[0]) > 1]
 
 
+def _kinds(members: Members) -> Hashable:
+    return frozenset((path, member.kind) for path, member in members.items())
+
+
 def _modules(members: Members) -> dict[Path, Members]:
     """Each module with several members, and their paths inside it."""
     modules = defaultdict[Path, Members](dict)
@@ -174,25 +179,22 @@ def _element_type(container: str) -> str:
 def _name_fields(struct: Struct, unnamed: set[Member]) -> None:
     largest = max(struct.instances, key=lambda instance: len(instance.members))
     paths, unique = list(largest.members), Unique(KEYWORDS)
-    for path, tail in zip(paths, shortest_tails([_without_wrappers(path, paths) for path in paths])):
+    for path, tail in zip(paths, shortest_tails(_without_wrappers(paths))):
         is_usable = tail[:1].isalpha() and tail not in KEYWORDS
         name = unique(tail if is_usable else identifier(f"{_noun(largest.members[path])}_{tail}"))
         struct.fields[name] = path
         if largest.members[path] in unnamed:
             struct.unnamed.add(name)
-        for instance in struct.instances:
-            if member := instance.members.get(path):
-                member.step = name
+        members = [member for instance in struct.instances if (member := instance.members.get(path))]
+        for member in members:
+            member.step, member.is_optional = name, len(members) < len(struct.instances)
 
 
-def _without_wrappers(path: Path, paths: list[Path]) -> Path:
-    """A module that holds only one layer names it: `shortcut.convolution` is `shortcut`."""
-    if len(path) > 1 and not is_number(path[-1]):
-        siblings = (other for other in paths if other[: len(path) - 1] == path[:-1] and other != path)
-        twins = (other for other in paths if other[-1:] == path[-1:] and other != path)
-        if next(siblings, None) is None and next(twins, None):
-            return path[:-1]
-    return path
+def _without_wrappers(paths: list[Path]) -> list[Path]:
+    """A module that holds only one layer names it, if others end alike: `shortcut.convolution` is `shortcut`."""
+    modules = Counter(path[:k] for path in paths for k in range(1, len(path) + 1))
+    endings = Counter(path[-1] for path in paths if path and not is_number(path[-1]))
+    return [path[:-1] if modules[path[:-1]] == 1 and endings[path[-1]] > 1 else path for path in paths]
 
 
 def _noun(member: Member) -> str:
