@@ -27,6 +27,11 @@ from pyburnonnx.trace.program import trace
 # Helpers that wait for the device, because a size, a branch or a search needs a tensor's values.
 READ_BACK = {"read_scalar", "read_values", "nonzero", "unique_rows", "reinterpret", "split_at_lengths", "zip_map"}
 READ_BACK |= {"non_max_suppression", "roi_align", "max_roi_pool", "couple_pairs", "update_cache"}
+READ_BACK |= {"pick_strings", "format_floats", "format_integers", "count_sorted_grams", "zip_named_scores"}
+READ_BACK |= {"find_integers", "format_six_decimals", "hash_numbers", "sum_over_axes"}
+
+# Helpers that call another crate.
+CRATES = {"match_strings": "regex", "tokenize_matches": "regex", "tokenize_between": "regex"}
 
 
 @dataclass
@@ -77,6 +82,10 @@ class Conversion:
             contents[folder / f"{stem}.onnx.txt"] = dumps.onnx_text(self.model.graph)
             contents[folder / f"{stem}.graph.txt"] = program_text(self.program.body)
         return contents
+
+    def crates(self) -> set[str]:
+        """Those that the Rust needs besides Burn's and `half`."""
+        return {CRATES[node.op.name] for node in every_node(self.program.body) if node.op.name in CRATES}
 
     def read_backs(self) -> list[str]:
         """The places at which `forward` reads a tensor back from the device."""

@@ -1,5 +1,6 @@
 """Generated crates, and the Rust in this repository, under cargo."""
 
+import csv
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 
 import pyburnonnx
 from pyburnonnx.parity import cache
+from pyburnonnx.parity.reference import Reference
 from pyburnonnx.targets.library import library
 from tests import (
     test_classical,
@@ -27,7 +29,9 @@ from tests.support.programs import cargo
 STRICT = ["--workspace", "--all-targets", "--", "-D", "warnings"]
 EXAMPLES = ROOT / "examples"
 # With the dependencies of the runner's crate, its build of Burn serves here too, and so for the kernels' tests.
-MORE_TESTS = f"""[[test]]
+MORE_TESTS = f"""regex = {{ version = "1", default-features = false }}  # some helpers need it
+
+[[test]]
 name = "against_burn"
 path = '{ROOT / "crates/kernels/tests/against_burn/main.rs"}'
 
@@ -130,6 +134,16 @@ def test_fine_tuning(example, tmp_path):
 
 def test_custom_operators(example):
     assert example("custom-op") == f"[0.000, {1 + np.sin(2) ** 2 / 2:.3f}, 6.000]\n"
+
+
+def test_a_csv_file_is_scored_as_onnxruntime_scores_it(example):
+    table = EXAMPLES / "table/tickets.csv"
+    subjects, plans, months = np.array(list(csv.reader(table.read_text("utf-8").splitlines()))[1:], object).T[..., None]
+    feed = {"subject": subjects, "plan": plans, "months": months.astype(np.float32)}
+    labels, scores = Reference(table.with_suffix(".onnx")).run(feed).values()
+    expected = [[subject, label, f"{row[label]:.2f}"] for (subject,), label, row in zip(subjects, labels, scores)]
+    assert list(csv.reader(example("table", table).splitlines()))[1:] == expected
+    assert list(labels) == ["billing", "bugs", "accounts"]
 
 
 def test_no_std(example):

@@ -53,7 +53,7 @@ def form_of(x: AnyValue) -> Form:
             shape = _common_shape(shape, entry.shape)
         return SequenceType(x.dtype, shape)
     if not isinstance(x, Vector | Option | Absent):
-        raise Refusal("a map can only be an output of the model")
+        raise Refusal("a map can only be an input of DictVectorizer or CastMap, or an output of the model")
     return x.type
 
 

@@ -7,12 +7,13 @@ from typing import Any, TypeAlias, TypeGuard
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pyburnonnx.algebra import string_moves
 from pyburnonnx.errors import Refusal
 from pyburnonnx.ir.builder import builder
 from pyburnonnx.ir.control import Dims, Require
-from pyburnonnx.ir.dtypes import I64, Array, DType
+from pyburnonnx.ir.dtypes import I64, STRING, Array, DType
 from pyburnonnx.ir.graph import Argument, Effect, Node, Op
-from pyburnonnx.ir.ops import Fill, Helper, ReshapeTo
+from pyburnonnx.ir.ops import Fill, Helper, OnStrings, ReshapeTo
 from pyburnonnx.ir.scalars import Dim, Native, Scalar, Shape, Size, compute_many
 from pyburnonnx.ir.values import Constant, Host, OpenShape, Tensor, Value
 
@@ -39,6 +40,8 @@ def device_shape(shape: Sequence[Dim]) -> Shape:
 
 
 def constant(values: object, dtype: DType) -> Constant:
+    if dtype is STRING:  # NumPy's own strings would lose a NUL at their end
+        return Constant(np.array("" if values == 0 else values, object))
     with np.errstate(all="ignore"):
         return Constant(np.asarray(values).astype(dtype.numpy))
 
@@ -76,11 +79,13 @@ def _count(shape: Sequence[Dim]) -> float:
 def fits_on_host(*values: Value, shape: Sequence[Dim]) -> bool:
     """Whether a result of `shape` can be computed from `values` without the device."""
     sizes = [_count(dims) for dims in (shape, *(x.shape for x in values))]
-    return not any(isinstance(x, Tensor) for x in values) and max(sizes) <= MOST_ON_HOST
+    return not any(isinstance(x, Tensor) or x.dtype is STRING for x in values) and max(sizes) <= MOST_ON_HOST
 
 
 def elements(x: Value) -> Array:
     """The elements as native scalars. A tensor is read back, which waits for the device."""
+    if x.dtype is STRING:
+        raise Refusal(string_moves.NOT_FOR_STRINGS)
     if isinstance(x, Constant):
         return x.array.astype(np.float32 if x.dtype.is_half else x.dtype.held_as.numpy).astype(object)
     if isinstance(x, Host):
@@ -114,7 +119,7 @@ def item(x: Value) -> Any:
 
 def scalar_argument(x: Value) -> Fill | None:
     """`x` as one value for every element of a tensor, or None if it is not a single native value."""
-    if isinstance(x, Tensor) or x.size != 1:
+    if isinstance(x, Tensor) or x.size != 1 or x.dtype is STRING:
         return None
     element = elements(x).item()
     if isinstance(x, Host):
@@ -134,7 +139,8 @@ def fold(
 
     def evaluated() -> Constant:
         with np.errstate(all="ignore"):
-            array = np.asarray(evaluate(*(x.array for x in constants))).astype(dtype.numpy, copy=False)
+            result = evaluate(*(x.array for x in constants))
+            array = np.asarray(result, object if dtype is STRING else None).astype(dtype.numpy, copy=False)
         return derived(array, *constants)
 
     return builder().cached((key, *constants), evaluated)
@@ -161,6 +167,8 @@ def device_or_none(x: Value | None) -> Tensor | None:
 
 
 def _uploaded(x: Value) -> Tensor:
+    if isinstance(x, Constant) and x.dtype is STRING:
+        return emit(string_moves.written(x, device_shape(x.shape)), [(STRING, x.shape)])[0]
     if x.size == 0:
         return _created("empty", device_shape(x.shape), like=x)
     if isinstance(x, Constant) and (x.learned or x.array.size > MOST_IN_A_LITERAL) and x.rank:
@@ -175,6 +183,8 @@ def _uploaded(x: Value) -> Tensor:
 
 def device_full(shape: Shape, value: Value) -> Tensor:
     """A tensor filled with one native value."""
+    if isinstance(value, Constant) and value.dtype is STRING:
+        return emit(OnStrings("repeat_string", (value.array.item(), device_shape(shape))), [(STRING, shape)])[0]
     fill, like = scalar_argument(value), Tensor(value.dtype, shape)
     if fill is not None and not isinstance(fill, Native) and fill in (0, 1) and not np.signbit(fill):
         return _created("ones" if fill else "zeros", device_shape(shape), like=like)
@@ -214,6 +224,8 @@ def measure(tensor: Tensor, shape: OpenShape) -> None:
 
 def emit(op: Op, types: Sequence[tuple[DType, OpenShape]]) -> list[Tensor]:
     """Append `op` with new tensors as its outputs, or find the same computation."""
+    if string_moves.involves_strings(op, types):
+        return string_moves.for_strings(op, types, emit)
 
     def append() -> list[Tensor]:
         tensors = [Tensor(dtype, ()) for dtype, _ in types]

@@ -38,7 +38,7 @@ class Body:
         self._meaning: str | None = None
         self._inherited = ""
         needs_device = any("{options}" in expression.template for expression in self._spelling.expressions.values())
-        tensors = (x for x in block.parameters if isinstance(x, Tensor) and needs_device)
+        tensors = (x for x in block.parameters if isinstance(x, Tensor) and x.is_on_device and needs_device)
         self._device_source = next(tensors, None)
         self.holds_device = needs_device and self._device_source is None
         self.parameters = self._parameters(block)

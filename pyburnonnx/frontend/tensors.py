@@ -41,6 +41,8 @@ class TensorReader:
         try:
             if min(tensor.dims, default=0) < 0:
                 raise ValueError("a size is negative")
+            if tensor.data_type == TensorProto.STRING:
+                return _strings(tensor)
             entries = {entry.key: entry.value for entry in tensor.external_data}
             if tensor.data_location == TensorProto.EXTERNAL:
                 return self._external(tensor, entries)
@@ -58,6 +60,8 @@ class TensorReader:
             raise InvalidModelError(f"sparse tensor {name} is over the limit of {LARGEST_SPARSE_TENSOR:,} elements")
         try:
             array = np.zeros(tuple(tensor.dims), values.dtype)
+            if values.dtype == object:
+                array.fill("")
             array.put(indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), array.shape), values)
         except (ValueError, IndexError, TypeError) as error:
             raise InvalidModelError(f"the indices of sparse tensor {name} do not fit its shape") from error
@@ -90,6 +94,14 @@ class TensorReader:
                 raise InvalidModelError(f"external data {quoted(location)} is missing; put it beside the model")
             self.files[path] = mapped(path)
         return self.files[path]
+
+
+def _strings(tensor: TensorProto) -> Array:
+    """ONNX's own reader drops a NUL at the end of a string."""
+    try:
+        return np.array([text.decode() for text in tensor.string_data], object).reshape(tuple(tensor.dims))
+    except UnicodeDecodeError:
+        raise InvalidModelError(f"tensor {quoted(tensor.name)} holds a string that is not UTF-8") from None
 
 
 def _bits(tensor: TensorProto) -> int:

@@ -17,6 +17,7 @@ class DType(Enum):
     """An element type. Its value is its number in ONNX."""
 
     BOOL = TensorProto.BOOL
+    STRING = TensorProto.STRING  # these stay on the host
     F64 = TensorProto.DOUBLE
     F32 = TensorProto.FLOAT
     F16 = TensorProto.FLOAT16
@@ -53,7 +54,7 @@ class DType(Enum):
             self.bits = (ml_dtypes.finfo if self.is_float else ml_dtypes.iinfo)(self.numpy).bits
 
     def __str__(self) -> str:
-        return self.numpy.name
+        return "string" if self is DType.STRING else self.numpy.name
 
     @classmethod
     def from_code(cls, code: int) -> "DType":
@@ -95,3 +96,4 @@ class DType(Enum):
 
 BOOL, F16, F32, F64 = DType.BOOL, DType.F16, DType.F32, DType.F64
 I8, I32, I64, U8 = DType.I8, DType.I32, DType.I64, DType.U8
+STRING = DType.STRING

@@ -31,6 +31,11 @@ class Helper(Op):
 
 
 @dataclass(frozen=True, eq=False)
+class OnStrings(Helper):
+    """A helper that takes or gives strings. No other operation computes with them."""
+
+
+@dataclass(frozen=True, eq=False)
 class Custom(Op):
     """A call of the user's own function."""
 

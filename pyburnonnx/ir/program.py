@@ -14,7 +14,8 @@ class Port:
     name: str  # in the model
     dtype: DType
     shape: tuple[int | str, ...]  # of a tensor, or of a sequence's items
-    wrappers: tuple[str, ...] = ()  # "optional", "sequence" or "maps", from the outside in
+    wrappers: tuple[str, ...] = ()  # "optional", "sequence", "map" or "maps", from the outside in
+    keys: DType | None = None  # of a map
 
     def __str__(self) -> str:
         sizes = f" [{', '.join(map(str, self.shape))}]" if self.shape else ""

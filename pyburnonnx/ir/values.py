@@ -97,13 +97,17 @@ class Host(Value):
 
 
 class Tensor(Value, Variable):
-    """A Burn tensor on the device. Rank 0 is held as shape `[1]`."""
+    """A Burn tensor on the device, or a tensor of strings on the host. Rank 0 is held as shape `[1]`."""
 
     def __init__(self, dtype: DType, shape: Shape, hint: str = "") -> None:
         Variable.__init__(self, hint)
         self.dtype = dtype
         self.shape = shape
         self.constant: Constant | None = None  # its value, if that is known at conversion
+
+    @property
+    def is_on_device(self) -> bool:
+        return self.dtype is not DType.STRING
 
 
 class Stored(Tensor):
@@ -157,12 +161,32 @@ class ShapeArray(Variable):
         self.length = length
 
 
-class Maps(Variable):
-    """A map from integer labels to scores for each row of a matrix."""
+class NestedStrings(Variable):
+    """Strings as `forward` takes or gives them: a `String` in one `Vec` for each axis."""
 
-    def __init__(self, dtype: DType) -> None:
+    def __init__(self, strings: Value, hint: str = "") -> None:
+        super().__init__(hint)
+        self._strings = strings
+
+    @property
+    def shape(self) -> Shape:
+        return self._strings.shape
+
+
+class Map(Variable):
+    """A map that is an input of the model."""
+
+    def __init__(self, keys: DType, dtype: DType, hint: str = "") -> None:
+        super().__init__(hint)
+        self.keys, self.dtype = keys, dtype
+
+
+class Maps(Variable):
+    """A map from labels to scores for each row of a matrix."""
+
+    def __init__(self, keys: DType, dtype: DType, rows: Dim) -> None:
         super().__init__()
-        self.dtype = dtype
+        self.keys, self.dtype, self.rows = keys, dtype, rows
 
 
 @dataclass(frozen=True)
@@ -180,4 +204,4 @@ class Absent:
     type: OptionalType
 
 
-AnyValue: TypeAlias = Value | Listed | Vector | Option | Absent | Maps
+AnyValue: TypeAlias = Value | Listed | Vector | Option | Absent | Map | Maps

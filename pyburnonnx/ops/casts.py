@@ -9,9 +9,10 @@ from pyburnonnx.algebra import pointwise as each
 from pyburnonnx.algebra.homes import call, constant, fold
 from pyburnonnx.algebra.movement import take
 from pyburnonnx.algebra.pointwise import cast, clip, where
+from pyburnonnx.algebra.strings import as_numbers, as_strings
 from pyburnonnx.errors import Refusal
 from pyburnonnx.frontend.bodies import OWN
-from pyburnonnx.ir.dtypes import BOOL, F32, F64, I32, U8, DType
+from pyburnonnx.ir.dtypes import BOOL, F32, F64, I32, STRING, U8, DType
 from pyburnonnx.ir.values import Value
 from pyburnonnx.ops.registry import one_of, operator
 
@@ -19,6 +20,10 @@ from pyburnonnx.ops.registry import one_of, operator
 @operator("Cast")
 def convert(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     dtype = DType.from_code(to)
+    if dtype is STRING:
+        return as_strings(x)
+    if x.dtype is STRING:
+        x = as_numbers(x, dtype)
     if dtype is dtype.held_as or dtype is x.dtype:
         return cast(x, dtype)
     if dtype.is_int:
@@ -83,6 +88,8 @@ def _power_of_two(x: Value, saturate: bool, mode: str) -> Value:
 @operator("BitCast")
 def bit_cast(x: Value, *, to: int) -> Value:
     dtype = DType.from_code(to)
+    if STRING in (dtype, x.dtype):
+        raise Refusal("strings have no bits, so the model is invalid")
     if dtype.bits != x.dtype.bits:
         raise Refusal(f"{x.dtype} and {dtype} differ in width, so the model is invalid")
     if dtype is x.dtype:

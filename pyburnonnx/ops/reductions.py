@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pyburnonnx.algebra import pointwise as each
 from pyburnonnx.algebra import reduction
 from pyburnonnx.algebra.creation import pad
-from pyburnonnx.algebra.homes import call, call_many, ints, item
+from pyburnonnx.algebra.homes import call, call_many, ints, item, static
 from pyburnonnx.algebra.movement import crop, flatten, flip, move_axis, reshape, squeeze, take, with_axis_first
 from pyburnonnx.algebra.pointwise import cast, where
 from pyburnonnx.algebra.reduction import Axes, arg_extreme, greatest, running_total, total
@@ -47,6 +47,9 @@ REDUCTIONS: dict[str, Reduce] = {
 def _register_reduction(name: str, function: Reduce) -> None:
     @operator(f"Reduce{name}", precise=True)
     def reduce(x: Value, axes: Value | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Value:
+        if name == "Sum" and keepdims and x.rank and axes is not None and not static(axes.size):
+            shape = [1 if dim == 1 else None for dim in x.shape]
+            return call("sum_over_axes", x, flatten(axes), bool(noop_with_empty_axes), shape=shape)
         chosen = [] if axes is None else ints(axes)
         return function(x, chosen if chosen or noop_with_empty_axes else None, bool(keepdims))
 

@@ -19,7 +19,7 @@ from pyburnonnx.algebra.homes import (
 from pyburnonnx.algebra.pointwise import as_indices
 from pyburnonnx.errors import Refusal
 from pyburnonnx.ir import sizes
-from pyburnonnx.ir.dtypes import BOOL, F32, DType
+from pyburnonnx.ir.dtypes import BOOL, F32, STRING, DType
 from pyburnonnx.ir.ops import Helper
 from pyburnonnx.ir.scalars import Dim, Scalar, Size, compute
 from pyburnonnx.ir.values import Absent, AnyValue, Listed, Option, OptionalType, SequenceType, TensorType, Value, Vector
@@ -105,6 +105,8 @@ def split_to_sequence(x: Value, split: Value | None = None, *, axis: int = 0, ke
             lengths = list(map(sizes.as_size, ints(split)))
             sizes.agree(size, sum(lengths))
             return Listed(x.dtype, tuple(movement.split(x, axis, lengths)))
+        if x.dtype is STRING:
+            raise Refusal("for strings, the number of parts must be known at conversion; fix it with --dim")
         form = SequenceType(x.dtype, (*x.shape[:axis], None, *x.shape[axis + 1 :]))
         return create(form, "split_at_lengths", device(x), axis, device(split))
     step = 1 if split is None else sizes.as_size(item(split))

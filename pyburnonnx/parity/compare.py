@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pyburnonnx.errors import quoted
 from pyburnonnx.ir.dtypes import Array, DType
 from pyburnonnx.parity.values import ModelValue
 
@@ -51,7 +52,9 @@ def is_unsteady(nudged: ModelValue, expected: ModelValue) -> bool:
 
 
 def flattened(value: ModelValue) -> Array:
-    """All its numbers, as a vector of f64. A map's are in the order of its keys."""
+    """All its numbers, as a vector of f64. A map's are in the order of its keys, and a string is its bytes and -1."""
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return np.array([number for item in value.flat for number in (*item.encode(), -1)], np.float64)
     if isinstance(value, dict):
         return np.array([value[key] for key in sorted(value)], np.float64)
     if isinstance(value, list) or value is None:
@@ -90,7 +93,21 @@ def compare(got: ModelValue, expected: ModelValue, tolerance: Tolerance | None =
     return _compare_arrays(np.asarray(got), np.asarray(expected), tolerance)
 
 
+def _compare_strings(got: Array, expected: Array) -> Comparison:
+    """As nested lists, which is how `forward` gives them."""
+    if got.tolist() == expected.tolist():
+        return Comparison()
+    if got.shape != expected.shape:
+        return Comparison(f"it is string {list(got.shape)}, not string {list(expected.shape)}")
+    wrong = got != expected
+    place = tuple(map(int, np.argwhere(wrong)[0]))
+    example = f"at {list(place)} it is {quoted(got[place])}, not {quoted(expected[place])}"
+    return Comparison(f"{wrong.sum():,} of {wrong.size:,} strings differ; {example}")
+
+
 def _compare_arrays(got: Array, expected: Array, tolerance: Tolerance | None) -> Comparison:
+    if got.dtype == object and expected.dtype.kind in "OU":
+        return _compare_strings(got, expected)
     if (got.dtype, got.shape) != (expected.dtype, expected.shape):
         return Comparison(f"it is {got.dtype} {list(got.shape)}, not {expected.dtype} {list(expected.shape)}")
     dtype = DType.of(expected.dtype)

@@ -13,9 +13,11 @@ from onnx import numpy_helper
 
 from pyburnonnx.compiler import Conversion
 from pyburnonnx.errors import ReferenceRunError, UsageError, printable, quoted
+from pyburnonnx.ir.dtypes import STRING
 from pyburnonnx.ir.program import Port
 from pyburnonnx.parity.compare import EXACT, compare
 from pyburnonnx.parity.reference import Reference
+from pyburnonnx.parity.sample_strings import made_up_words
 from pyburnonnx.parity.values import ModelValue, Values, shape_of
 
 Inputs = Values
@@ -65,7 +67,7 @@ def with_results(
                 f"the model has no input {quoted(name)}; it has: {', '.join(quoted(p.name) for p in ports)}"
             )
         found, failure = list[tuple[Inputs, Inputs]](), ReferenceRunError("its inputs are too large")
-        for attempt, inputs in enumerate(_candidates(ports, partial, _table_sizes(conversion))):
+        for attempt, inputs in enumerate(_candidates(conversion, partial)):
             try:
                 found.append((inputs, reference.run(inputs)))
             except ReferenceRunError as error:
@@ -84,7 +86,7 @@ def with_results(
 
 def made_up(conversion: Conversion, given: Inputs) -> Inputs:
     """`given`, completed without asking onnxruntime."""
-    for inputs in _candidates(conversion.program.inputs, given, _table_sizes(conversion)):
+    for inputs in _candidates(conversion, given):
         return inputs
     raise UsageError("the model's inputs are too large to make up; supply them with --inputs")
 
@@ -115,8 +117,9 @@ def _table_sizes(conversion: Conversion) -> dict[str, int]:
     return {indices: len(graph.initializers[table]) for table, indices in lookups if table in graph.initializers}
 
 
-def _candidates(ports: Sequence[Port], given: Inputs, tables: Mapping[str, int]) -> Iterator[Inputs]:
+def _candidates(conversion: Conversion, given: Inputs) -> Iterator[Inputs]:
     """`given`, completed in one size after another."""
+    ports, tables, graph = conversion.program.inputs, _table_sizes(conversion), conversion.model.graph
     random, seen = np.random.default_rng(0), set[str]()
     known = {
         dim: size
@@ -135,7 +138,9 @@ def _candidates(ports: Sequence[Port], given: Inputs, tables: Mapping[str, int])
             if fits and str(shapes) not in seen:
                 seen.add(str(shapes))
                 yield given | {
-                    port.name: _made_up(port, shapes[port.name], length, tables, random)
+                    port.name: made_up_words(port, shapes[port.name], graph, random)
+                    if port.keys or port.dtype is STRING
+                    else _made_up(port, shapes[port.name], length, tables, random)
                     for port in ports
                     if port.name in shapes
                 }

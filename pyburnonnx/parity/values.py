@@ -6,8 +6,8 @@ import numpy as np
 
 from pyburnonnx.ir.dtypes import Array
 
-# A tensor, a sequence, a map from labels to scores, or an empty optional.
-ModelValue: TypeAlias = Array | list["ModelValue"] | dict[int | str, float] | None
+# A tensor, a sequence, a map, or an empty optional.
+ModelValue: TypeAlias = Array | list["ModelValue"] | dict[int | str, float | str] | None
 Values: TypeAlias = dict[str, ModelValue]  # by the name of the input or output
 
 

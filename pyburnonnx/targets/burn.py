@@ -11,7 +11,7 @@ from pyburnonnx.ir.modules import CheckItems, ItemDims, Unpack
 from pyburnonnx.ir.scalars import Calculate
 from pyburnonnx.ir.values import Tensor
 from pyburnonnx.names import identifier
-from pyburnonnx.targets import calls, helpers, lists, resize, scalars
+from pyburnonnx.targets import calls, helpers, lists, resize, scalars, strings
 from pyburnonnx.targets.expression import Expression, Filling, Outputs, arrays, plain_holes, rust
 
 OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
@@ -31,6 +31,7 @@ def spell(op: Op, outputs: Outputs) -> Expression:
 
 
 spell.register(ops.Helper, helpers.spell)
+spell.register(ops.OnStrings, strings.spell)
 spell.register(Calculate, scalars.spell)
 spell.register(CheckItems, lists.check_items)
 spell.register(ItemDims, lists.item_dims)

@@ -5,10 +5,21 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pyburnonnx.ir.dtypes import BOOL, F32, F64, DType
+from pyburnonnx.ir.dtypes import BOOL, F32, F64, STRING, DType
 from pyburnonnx.ir.graph import Argument, Number
 from pyburnonnx.ir.scalars import Monomial, Native, Scalar, Size
-from pyburnonnx.ir.values import Maps, Option, OptionalType, SequenceType, ShapeArray, Tensor, TensorType, Vector
+from pyburnonnx.ir.values import (
+    Map,
+    Maps,
+    NestedStrings,
+    Option,
+    OptionalType,
+    SequenceType,
+    ShapeArray,
+    Tensor,
+    TensorType,
+    Vector,
+)
 from pyburnonnx.targets.expression import declared
 
 
@@ -73,10 +84,12 @@ def tensor_arguments(dtype: DType, rank: int, generic: bool) -> str:
 def marked_type(x: Argument | TensorType | SequenceType | OptionalType, generic: bool) -> str:
     """The type of `x`, with a `$` before each name that it needs."""
     match x:
+        case Tensor() | TensorType() if x.dtype is STRING:
+            return f"$StringTensor<{max(len(x.shape), 1)}>"
         case Tensor() | TensorType():
             return f"Tensor{tensor_arguments(x.dtype, len(x.shape), generic)}"
         case SequenceType():
-            return f"$Vec<Tensor{tensor_arguments(x.dtype, len(x.shape or ()), generic)}>"
+            return f"$Vec<{marked_type(TensorType(x.dtype, x.shape or ()), generic)}>"
         case OptionalType():
             return f"Option<{marked_type(x.content, generic)}>"
         case Vector() | Option():
@@ -87,8 +100,12 @@ def marked_type(x: Argument | TensorType | SequenceType | OptionalType, generic:
             return type_of_scalar(x)
         case ShapeArray():
             return f"[i64; {x.length}]"
-        case Maps():
-            return f"$Vec<$BTreeMap<i64, {scalar_type(x.dtype)}>>"
+        case NestedStrings():
+            return "$Vec<" * len(x.shape) + "$String" + ">" * len(x.shape)
+        case Map() | Maps():
+            keys, values = ("$String" if dtype is STRING else scalar_type(dtype) for dtype in (x.keys, x.dtype))
+            one = f"$BTreeMap<{keys}, {values}>"
+            return f"$Vec<{one}>" if isinstance(x, Maps) else one
     raise TypeError(f"{x!r} has no Rust type")
 
 

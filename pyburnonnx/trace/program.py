@@ -9,6 +9,7 @@ from pyburnonnx.ir.builder import builder, building
 from pyburnonnx.ir.program import Program
 from pyburnonnx.ir.values import Tensor
 from pyburnonnx.settings import Settings
+from pyburnonnx.trace.sequence_ranks import with_rank_of_items
 from pyburnonnx.trace.signature import Signature, check_settings, declared
 from pyburnonnx.trace.tracer import BLOCKED, Traced, Tracer, next_guesses
 
@@ -55,8 +56,9 @@ def _attempt(tracer: Tracer, settings: Settings, keeps_sizes_open: bool = False)
     inputs: list[Traced] = []
     for port in graph.inputs:
         try:
-            program.inputs.append(declared(port.name, port.type, settings))
-            traced = declared(port.name, port.type, replace(settings, dims={})) if keeps_sizes_open else None
+            proto = with_rank_of_items(port, graph)
+            program.inputs.append(declared(port.name, proto, settings))
+            traced = declared(port.name, proto, replace(settings, dims={})) if keeps_sizes_open else None
             inputs.append(signature.parameter(program.inputs[-1], traced))
         except Refusal as refusal:
             tracer.blockers[Blocker("input", quoted(port.name), str(refusal))] = None

@@ -9,7 +9,8 @@ from onnx import FunctionProto, TensorProto, TypeProto, checker, defs, helper, n
 from pyburnonnx.algebra.forms import Form, form_of
 from pyburnonnx.errors import Refusal, printable, quoted
 from pyburnonnx.frontend.model import Graph, Operation
-from pyburnonnx.ir.values import AnyValue, Constant, Maps, OptionalType, SequenceType, Value
+from pyburnonnx.ir.dtypes import DType
+from pyburnonnx.ir.values import AnyValue, Constant, Map, Maps, OptionalType, SequenceType, Value
 from pyburnonnx.ops.registry import OPERATORS, Values
 
 LARGEST_PARAMETER = 64  # elements of a constant input that ONNX's inference gets to see
@@ -28,10 +29,16 @@ def _formal_inputs(domain: str, op: str) -> list[tuple[str, bool, set[str]]]:
     return [(x.name, x.option == SINGLE, set(x.types)) for x in schema.inputs] if schema else []
 
 
+def _element_name(dtype: DType) -> str:
+    return str(TensorProto.DataType.Name(dtype.value)).lower()
+
+
 def _type_name(x: AnyValue) -> str:
+    if isinstance(x, Map):
+        return f"map({_element_name(x.keys)},tensor({_element_name(x.dtype)}))"
     form = x if isinstance(x, Value) else form_of(x)
     content = form.content if isinstance(form, OptionalType) else form
-    name = f"tensor({TensorProto.DataType.Name(content.dtype.value).lower()})"
+    name = f"tensor({_element_name(content.dtype)})"
     name = f"seq({name})" if isinstance(content, SequenceType) else name
     return name if content is form else f"optional({name})"
 
@@ -111,7 +118,7 @@ def _as_proto(attribute: object) -> object:
 
 
 def _type_proto(x: AnyValue | None) -> TypeProto:
-    return TypeProto() if x is None or isinstance(x, Maps) else _proto_of(form_of(x))
+    return TypeProto() if x is None or isinstance(x, Map | Maps) else _proto_of(form_of(x))
 
 
 def _proto_of(form: Form) -> TypeProto:

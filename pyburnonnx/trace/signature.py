@@ -12,13 +12,14 @@ from pyburnonnx.errors import Refusal, UsageError, quoted
 from pyburnonnx.frontend.model import Graph
 from pyburnonnx.ir.builder import builder
 from pyburnonnx.ir.control import CheckShape, Dims
-from pyburnonnx.ir.dtypes import I64, DType
+from pyburnonnx.ir.dtypes import I64, STRING, DType
 from pyburnonnx.ir.graph import Argument, Node, Variable
 from pyburnonnx.ir.ops import Helper
 from pyburnonnx.ir.program import Port
 from pyburnonnx.ir.scalars import LONGEST_AXIS, Dim, Native, Scalar, Size, terms
-from pyburnonnx.ir.values import AnyValue, Maps, OptionalType, SequenceType, ShapeArray, Tensor, TensorType, Value
+from pyburnonnx.ir.values import AnyValue, Map, Maps, OptionalType, SequenceType, ShapeArray, Tensor, TensorType, Value
 from pyburnonnx.settings import Settings
+from pyburnonnx.trace.host_ports import check_has_no_strings, declared_map, strings_parameter, strings_result
 
 # A result of these is a shape if an input is one.
 KEEP_SHAPES = {"Abs", "Add", "Cast", "Concat", "Div", "Gather", "Identity", "Max", "Min", "Mod", "Mul", "Neg"}
@@ -29,12 +30,14 @@ MADE_UP_LABEL = re.compile(r"^unk_+\d+$|^s\d+$|dynamic_?(dimension|axes)", re.IG
 
 def declared(name: str, proto: TypeProto, settings: Settings) -> Port:
     """An input as the file and the settings describe it. A size without a name is ""."""
+    if proto.HasField("map_type"):
+        return declared_map(name, proto.map_type)
     wrappers = []
     while (kind := proto.WhichOneof("value")) in ("optional_type", "sequence_type"):
         wrappers.append(str(kind).removesuffix("_type"))
         proto = getattr(proto, str(kind)).elem_type
     if kind != "tensor_type" or wrappers not in ([], ["optional"], ["sequence"], ["optional", "sequence"]):
-        raise Refusal("an input must be a tensor, a sequence of tensors, or an optional of either")
+        raise Refusal("an input must be a tensor, a sequence of tensors, an optional of either, or a map")
     dtype = DType.from_code(proto.tensor_type.elem_type)
     if name not in settings.shapes and not proto.tensor_type.HasField("shape"):
         raise Refusal("its rank is not declared, and Burn fixes ranks in types; supply it with --shape NAME=1,3,h,w")
@@ -71,6 +74,11 @@ class Signature:
 
     def parameter(self, port: Port, traced: Port | None = None) -> AnyValue:
         """Add a parameter to `forward`, and return its value. Sizes that `traced` leaves open are only checked."""
+        if port.keys:
+            builder().block.parameters.append(given := Map(port.keys, port.dtype, port.name))
+            return given
+        if port.dtype is STRING:
+            return self._strings(port)
         form = self._form(port)
         variables = variables_for(form, port.name)
         parameter = variables[0]
@@ -86,6 +94,14 @@ class Signature:
         builder().block.parameters.append(parameter)
         self._measured = len(builder().block.nodes)
         return value
+
+    def _strings(self, port: Port) -> Tensor:
+        parameter, strings = strings_parameter(port)
+        if port.shape:
+            self._measured_input(strings, port)
+        builder().block.parameters.append(parameter)
+        self._measured = len(builder().block.nodes)
+        return strings
 
     def _form(self, port: Port) -> Form:
         if not port.wrappers and (not port.shape or self._is_shape(port.name, port.dtype, port.shape)):
@@ -109,7 +125,7 @@ class Signature:
         result = self._handed_over(name, x)
         builder().block.results.append(result)
         if isinstance(x, Maps):
-            return Port(name, x.dtype, (), ("maps",))
+            return Port(name, x.dtype, (), ("maps",), x.keys)
         if isinstance(result, Variable) and result.producer:
             result.hint = result.hint or name
         form, wrappers = form_of(x), []
@@ -124,7 +140,10 @@ class Signature:
     def _handed_over(self, name: str, x: AnyValue) -> Argument:
         if isinstance(x, Maps):
             return x
+        if isinstance(x, Value) and x.dtype is STRING:
+            return strings_result(x)
         if not isinstance(x, Value):
+            check_has_no_strings(form_of(x))
             return arguments(x, form_of(x))[0]
         if not x.rank:
             return Native(elements(x).item(), x.dtype)

@@ -112,7 +112,7 @@ def _profile(conversion: Conversion, backend: Backend, feed: Inputs, seconds: fl
         nodes, program.body.nodes = program.body.nodes, []
         for node in nodes:
             program.body.nodes.append(node)
-            if tensors := [x for x in node.outputs if isinstance(x, Tensor)]:
+            if tensors := [x for x in node.outputs if isinstance(x, Tensor) and x.is_on_device]:
                 program.body.nodes.append(Node(Helper("tick", (len(labels), tensors[0]), Effect.REPORTS), []))
                 scope = node.origin.scope if node.origin else ()
                 labels.append((".".join("*" if part.isdigit() else part for part in scope), node.op.name))

@@ -48,7 +48,7 @@ def locate(
         nodes, program.body.nodes = program.body.nodes, []
         for node in nodes:
             program.body.nodes.append(node)
-            for x in (x for x in node.outputs if isinstance(x, Tensor) and x.labels):
+            for x in (x for x in node.outputs if isinstance(x, Tensor) and x.is_on_device and x.labels):
                 program.body.nodes.append(Node(Helper("probe", (len(probed), x), Effect.REPORTS), []))
                 probed.append(x)
 

@@ -7,7 +7,7 @@ import numpy as np
 from pyburnonnx.compiler import Conversion
 from pyburnonnx.errors import ReferenceRunError
 from pyburnonnx.frontend.load import ModelSource
-from pyburnonnx.ir.dtypes import BOOL, Array
+from pyburnonnx.ir.dtypes import BOOL, STRING, Array, DType
 from pyburnonnx.ir.program import Port
 from pyburnonnx.parity.compare import Tolerance, flattened
 from pyburnonnx.parity.reference import Reference
@@ -60,6 +60,11 @@ class Recorder:
 
     def argument(self, value: ModelValue, port: Port, rust: str) -> str:
         """An expression of the type `rust` for an input."""
+        if isinstance(value, dict) and port.keys:
+            entries = (f"({_plain(key, port.keys)}, {_plain(item, port.dtype)})" for key, item in value.items())
+            return f"BTreeMap::from([{', '.join(entries)}])"
+        if rust == "String":
+            return _plain(str(value), STRING)
         item_type = rust.partition("<")[2].removesuffix(">")
         if rust.startswith("Option"):
             return "None" if value is None else f"Some({self.argument(value, port, item_type)})"
@@ -85,6 +90,10 @@ class Recorder:
         name = literals.string(port.name[:80])
         scale = "None" if limit.scale is None else f"Some({limit.scale:.2e})"
         return RecordedOutput(name, self._bytes(flat), float(limit.relative), f"{absolute:.2e}", scale)
+
+
+def _plain(item: str | float, dtype: DType) -> str:
+    return f"String::from({literals.string(item)})" if isinstance(item, str) else literals.typed_number(item, dtype)
 
 
 def _sample(source: ModelSource, conversion: Conversion, given: Inputs) -> tuple[Inputs, Inputs, str | None]:

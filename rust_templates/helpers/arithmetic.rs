@@ -61,3 +61,24 @@ fn determinants(mut x: Tensor<3>) -> Tensor<1> {
     }
     result.reshaped([batch])
 }
+
+// helper sum_over_axes: Numeric, Vec, read_all
+/// Keeps each axis, with size 1. Without any, it sums over all unless `none_is_none`.
+fn sum_over_axes<const D: usize, K: Numeric>(
+    x: Tensor<D, K>,
+    axes: Tensor<1, Int>,
+    none_is_none: bool,
+) -> Tensor<D, K> {
+    let (axes, rank): (Vec<i64>, _) = (read_all(axes), D as i64);
+    assert!(axes.iter().all(|axis| (-rank..rank).contains(axis)), "an axis is out of range");
+    let is_chosen =
+        |axis: &i64| axes.contains(axis) || axes.contains(&(axis - rank)) || (axes.is_empty() && !none_is_none);
+    (0..rank).filter(is_chosen).fold(x, |x, axis| {
+        let mut shape = x.dims();
+        if !shape.contains(&0) {
+            return x.sum_dim(axis as usize);
+        }
+        shape[axis as usize] = 1;
+        Tensor::zeros(shape, (&x.device(), x.dtype()))
+    })
+}

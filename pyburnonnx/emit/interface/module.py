@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pyburnonnx.emit.interface.checks import Checks
 from pyburnonnx.emit.interface.constants import constants
 from pyburnonnx.emit.interface.fields import Field, Fields
+from pyburnonnx.emit.interface.rows import rows_code
+from pyburnonnx.emit.interface.strings import string_checks
 from pyburnonnx.ir.program import Carried, Program
 from pyburnonnx.ir.values import Tensor
 from pyburnonnx.settings import Settings
@@ -38,6 +40,7 @@ def interface(program: Program, settings: Settings) -> str:
     target = Target(settings)  # of its own, since the module has its own imports
     fields = Fields(program, target)
     step, checks = Step(program, fields, target), Checks(fields)
+    checks.statements[:0] = string_checks(fields)
     state = {fields.state[x.input].name: step.empty(x) for x in program.state.values}
     statements = "".join([*checks.statements, *step.arguments, *state.values()])
     code = render(
@@ -54,10 +57,14 @@ def interface(program: Program, settings: Settings) -> str:
         mentions=_mentions,
         use=lambda name: target.renamed.get(target.text(f"${name}"), name),
     )
+    code += rows_code(fields, target)
     wanted = ["DType"] if "DType::" in _without_text(statements) else []
-    _, imports, _ = target.support(wanted)
+    _, imports, helpers = target.support(wanted)
+    imports = [line for line in imports if line not in code]  # the template imports `String`
     prelude = ["use burn::prelude::*;"] if target.generic or "Tensor<" in code or state else []
-    return "\n".join(["#![allow(dead_code)]", "extern crate alloc;", "use super::Model;", *prelude, *imports, code])
+    return "\n".join(
+        ["#![allow(dead_code)]", "extern crate alloc;", "use super::Model;", *prelude, *imports, code, *helpers]
+    )
 
 
 def _without_text(code: str) -> str:

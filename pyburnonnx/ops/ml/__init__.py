@@ -1,5 +1,5 @@
 """The operators of classical machine learning. Importing the package registers them all."""
 
-from pyburnonnx.ops.ml import features, models, text, trees
+from pyburnonnx.ops.ml import features, maps, models, text, trees
 
-__all__ = ["features", "models", "text", "trees"]
+__all__ = ["features", "maps", "models", "text", "trees"]

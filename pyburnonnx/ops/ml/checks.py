@@ -2,9 +2,13 @@
 
 from collections.abc import Iterable, Sized
 
+import numpy as np
+
+from pyburnonnx.algebra.homes import constant
 from pyburnonnx.algebra.movement import with_rank
 from pyburnonnx.errors import Refusal
-from pyburnonnx.ir.values import Value
+from pyburnonnx.ir.dtypes import I64
+from pyburnonnx.ir.values import Constant, Value
 
 Floats = list[float] | None
 Ints = list[int] | None
@@ -15,16 +19,10 @@ def invalid(fault: str) -> Refusal:
     return Refusal(f"{fault}, so the model is invalid")
 
 
-def no_strings(*attributes: Strings) -> None:
-    if any(attributes):
-        raise Refusal("Burn has no tensors of strings; use integer labels, and keep their names outside the model")
-
-
-def class_labels(numbers: Ints, names: Strings) -> list[int]:
-    no_strings(names)
-    if not numbers:
-        raise invalid("it has no class labels")
-    return numbers
+def class_labels(numbers: Ints, names: Strings) -> Constant:
+    if bool(numbers) == bool(names):
+        raise invalid("it has both kinds of class labels" if names else "it has no class labels")
+    return Constant(np.array(names, object), name="labels") if names else constant(numbers, I64)
 
 
 def check_length(name: str, values: Sized | None, *allowed: int) -> None:

@@ -1,28 +1,22 @@
-"""The operators of `ai.onnx.ml` that prepare features and present results, on numbers."""
+"""The operators of `ai.onnx.ml` that prepare features."""
 
 import numpy as np
 
 from pyburnonnx.algebra.creation import pad
-from pyburnonnx.algebra.homes import constant, device, item, require
+from pyburnonnx.algebra.homes import constant, item, require
 from pyburnonnx.algebra.movement import concat, flatten, reshape, take, unsqueeze, with_rank
 from pyburnonnx.algebra.pointwise import absolute, cast, equal, is_nan, sqrt, square, where
 from pyburnonnx.algebra.reduction import arg_extreme, greatest, least, total
-from pyburnonnx.ir import sizes
-from pyburnonnx.ir.builder import builder
-from pyburnonnx.ir.dtypes import BOOL, F32, F64, I64, Array
-from pyburnonnx.ir.graph import Node
-from pyburnonnx.ir.ops import Helper
-from pyburnonnx.ir.values import Constant, Maps, Value
+from pyburnonnx.algebra.strings import place_among, vocabulary
+from pyburnonnx.ir.dtypes import BOOL, F32, F64, I64, STRING, Array
+from pyburnonnx.ir.values import Constant, Value
 from pyburnonnx.ops.ml.checks import (
     Floats,
     Ints,
     Strings,
-    as_rows,
     check_at_least,
     check_length,
-    class_labels,
     invalid,
-    no_strings,
 )
 from pyburnonnx.ops.registry import ML, Site, one_of, operator
 
@@ -87,9 +81,10 @@ def impute(
 
 @operator("OneHotEncoder", domain=ML)
 def one_hot_encode(x: Value, *, cats_int64s: Ints = None, cats_strings: Strings = None, zeros: int = 1) -> Value:
-    no_strings(cats_strings)
-    if not cats_int64s:
-        raise invalid("it has no categories")
+    if x.dtype is STRING and cats_strings:
+        x, cats_int64s = place_among(x, cats_strings), list(range(len(cats_strings)))
+    if not cats_int64s or x.dtype is STRING:
+        raise invalid("it has no categories of its input's type")
     hits = equal(unsqueeze(cast(x, I64), -1), constant(cats_int64s, I64))
     last_place = {category: k for k, category in enumerate(cats_int64s)}
     if len(last_place) < len(cats_int64s):
@@ -110,9 +105,9 @@ def join_features(*inputs: Value, inputdimensions: list[int]) -> Value:
     return concat([pad(x, [(0, width - x.shape[1])]) for x, width in zip(rows, inputdimensions, strict=True)], 1)
 
 
-def _one_list(name: str, floats: Floats, ints: Ints, tensor: Array | None) -> Array:
+def _one_list(name: str, floats: Floats, ints: Ints, strings: Strings, tensor: Array | None) -> Array:
     """The keys or the values of a LabelEncoder, from whichever attribute has them."""
-    arrays = np.array(floats or [], np.float32), np.array(ints or [], np.int64), tensor
+    arrays = np.array(floats or [], np.float32), np.array(ints or [], np.int64), np.array(strings or [], object), tensor
     given = [array.ravel() for array in arrays if array is not None and array.size]
     if len(given) != 1:
         raise invalid(f"it has {len(given)} lists of {name} and not 1")
@@ -124,9 +119,10 @@ def encode_labels(
     x: Value,
     *,
     site: Site,
+    classes_strings: Strings = None,
     default_float: float = -0.0,
     default_int64: int = -1,
-    default_string: str = "",
+    default_string: str = "_Unused",
     default_tensor: Array | None = None,
     keys_floats: Floats = None,
     keys_int64s: Ints = None,
@@ -137,25 +133,38 @@ def encode_labels(
     values_strings: Strings = None,
     values_tensor: Array | None = None,
 ) -> Value:
-    no_strings(keys_strings, values_strings)
-    key_array = _one_list("keys", keys_floats, keys_int64s, keys_tensor)
-    value_array = _one_list("values", values_floats, values_int64s, values_tensor)
+    if classes_strings:  # version 1
+        if x.dtype is STRING:
+            keys_strings, values_int64s = classes_strings[::-1], list(range(len(classes_strings)))[::-1]
+        else:
+            keys_int64s, values_strings = list(range(len(classes_strings))), classes_strings
+    key_array = _one_list("keys", keys_floats, keys_int64s, keys_strings, keys_tensor)
+    value_array = _one_list("values", values_floats, values_int64s, values_strings, values_tensor)
     check_length("the values", value_array, len(key_array))
-    if (key_array.dtype.kind == "f") != x.dtype.is_float:
+    if (key_array.dtype.kind == "f") != x.dtype.is_float or key_array.dtype.hasobject != (x.dtype is STRING):
         raise invalid("its keys are not of its input's type")
     if site.opset >= 4 and len(np.unique(key_array)) < len(key_array):
         # The search finds the first of equal keys, and from this version on the last one counts.
         key_array, value_array = key_array[::-1], value_array[::-1]
-    keys, values = constant(key_array, x.dtype), Constant(value_array)
+    values = Constant(value_array)
 
     if default_tensor is not None:
         check_length("default_tensor", default_tensor.ravel(), 1)
         default = default_tensor.item()
+        if default_tensor.dtype.hasobject != (values.dtype is STRING):
+            raise invalid("its default is not of its values' type")
+    elif values.dtype is STRING:
+        default = default_string
     elif values.dtype is F64:
         default = -0.0  # `default_float` goes with f32 only
     else:
         default = default_float if values.dtype.is_float else default_int64
+    if STRING in (x.dtype, values.dtype):
+        return _encoded(x, key_array, values, default)
+    return _number_encoded(x, constant(key_array, x.dtype), values, default)
 
+
+def _number_encoded(x: Value, keys: Constant, values: Constant, default: object) -> Value:
     column = unsqueeze(x, -1)
     hits = equal(column, keys)
     if x.dtype.is_float:
@@ -164,10 +173,30 @@ def encode_labels(
     return where(greatest(hits, [-1], keep=False), found, constant(default, values.dtype))
 
 
-@operator("ZipMap", domain=ML)
-def zip_map(scores: Value, *, classlabels_int64s: Ints = None, classlabels_strings: Strings = None) -> Maps:
-    labels, rows = class_labels(classlabels_int64s, classlabels_strings), as_rows(scores)
-    sizes.agree(rows.shape[1], len(labels))
-    maps = Maps(F32)
-    builder().append(Node(Helper("zip_map", (device(rows), tuple(labels))), [maps]))
-    return maps
+def _encoded(x: Value, keys: Array, values: Constant, default: object) -> Value:
+    """The value of each key, where the keys or the values are strings. Of equal keys, the first counts."""
+    if x.dtype is STRING:
+        by_word = dict(zip(keys[::-1], values.array[::-1]))
+        words = vocabulary(list(by_word))
+        table = constant([*map(by_word.get, words.array), default], values.dtype)
+        return take(table, 0, place_among(x, words.array.tolist()))
+    places = _number_encoded(x, constant(keys, x.dtype), constant(range(len(keys)), I64), len(keys))
+    return take(constant([*values.array, default], STRING), 0, places)
+
+
+@operator("CategoryMapper", domain=ML)
+def map_categories(
+    x: Value,
+    *,
+    cats_int64s: list[int],
+    cats_strings: list[str],
+    default_int64: int = -1,
+    default_string: str = "_Unused",
+) -> Value:
+    check_at_least("the number of categories", len(cats_strings), 1)
+    check_length("cats_int64s", cats_int64s, len(cats_strings))
+    # Here the last of equal keys counts.
+    numbers, names = constant(cats_int64s[::-1], I64), constant(cats_strings[::-1], STRING)
+    if x.dtype is STRING:
+        return _encoded(x, names.array, numbers, default_int64)
+    return _encoded(x, numbers.array, names, default_string)

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from pyburnonnx.algebra.homes import call, constant
-from pyburnonnx.algebra.movement import concat, unsqueeze
+from pyburnonnx.algebra.movement import concat, pick, unsqueeze
 from pyburnonnx.algebra.network import linear, matmul
 from pyburnonnx.algebra.pointwise import cast, clip, exp, is_nan, powf, sigmoid, square, tanh, where
 from pyburnonnx.algebra.reduction import greatest, total
@@ -53,12 +53,12 @@ def linear_classifier(
     post_transform: str = "NONE",
 ) -> list[Value]:
     labels = class_labels(classlabels_ints, classlabels_strings)
-    if len(labels) == 2 and len(intercepts or []) == 1:
+    if len(labels.array) == 2 and len(intercepts or []) == 1:
         score = _affine(x, _matrix("coefficients", coefficients, 1, x), intercepts)
         label = best_label(concat([-score, score], 1), labels)
         return [label, for_two_classes(score, post_transform, is_probability=True)]
-    check_length("intercepts", intercepts, 0, len(labels))
-    scores = _affine(x, _matrix("coefficients", coefficients, len(labels), x), intercepts)
+    check_length("intercepts", intercepts, 0, len(labels.array))
+    scores = _affine(x, _matrix("coefficients", coefficients, len(labels.array), x), intercepts)
     return [best_label(scores, labels), transformed(scores, post_transform)]
 
 
@@ -114,7 +114,7 @@ def svm_classifier(
     vectors_per_class: Ints = None,
 ) -> list[Value]:
     labels = class_labels(classlabels_ints, classlabels_strings)
-    classes = len(labels)
+    classes = len(labels.array)
     check_length("prob_b", prob_b, len(prob_a or []))
     if not vectors_per_class or not any(vectors_per_class):
         label, scores = _without_vectors(x, coefficients, rho, labels, has_probabilities=bool(prob_a))
@@ -146,14 +146,14 @@ def svm_classifier(
 
 
 def _without_vectors(
-    x: Value, coefficients: list[float], rho: list[float], labels: list[int], has_probabilities: bool
+    x: Value, coefficients: list[float], rho: list[float], labels: Constant, has_probabilities: bool
 ) -> tuple[Value, Value]:
     """The label and the scores of a machine with a row of coefficients for each class, by onnxruntime's rules."""
     check_at_least("the length of rho", len(rho), 1)
-    scores = _affine(x, _matrix("coefficients", coefficients, len(labels), x), rho[:1] * len(labels))
+    scores = _affine(x, _matrix("coefficients", coefficients, len(labels.array), x), rho[:1] * len(labels.array))
     label = best_label(scores, labels)
-    if len(labels) == 2 and not has_probabilities:
+    if len(labels.array) == 2 and not has_probabilities:
         # A high score of either class chooses the second.
         highest = greatest(scores, [1], keep=False)
-        label = where(highest >= 0.5 if min(coefficients) >= 0 else highest > 0, labels[1], label)
+        label = where(highest >= 0.5 if min(coefficients) >= 0 else highest > 0, pick(labels, 0, 1), label)
     return label, scores

@@ -3,14 +3,12 @@
 import math
 from collections.abc import Callable
 
-from pyburnonnx.algebra.homes import constant
 from pyburnonnx.algebra.movement import concat, flatten, take
 from pyburnonnx.algebra.network import softmax
 from pyburnonnx.algebra.pointwise import absolute, exp, log, sigmoid, sign, sqrt, square, where
 from pyburnonnx.algebra.reduction import arg_extreme, greatest, total
 from pyburnonnx.errors import Refusal
-from pyburnonnx.ir.dtypes import I64
-from pyburnonnx.ir.values import Value
+from pyburnonnx.ir.values import Constant, Value
 from pyburnonnx.ops.registry import one_of
 
 
@@ -42,9 +40,9 @@ def transformed(scores: Value, transform: str) -> Value:
     return TRANSFORMS[transform](scores)
 
 
-def best_label(scores: Value, labels: list[int]) -> Value:
+def best_label(scores: Value, labels: Constant) -> Value:
     """For each row, the label of its first highest score."""
-    return take(constant(labels, I64), 0, flatten(arg_extreme("argmax", scores, 1)))
+    return take(labels, 0, flatten(arg_extreme("argmax", scores, 1)))
 
 
 def for_two_classes(score: Value, transform: str, is_probability: bool) -> Value:

@@ -1,15 +1,17 @@
-"""TfIdfVectorizer, on the numbers of tokens."""
+"""TfIdfVectorizer, on words or on the numbers of tokens."""
 
 import numpy as np
 
 from pyburnonnx.algebra.creation import full
-from pyburnonnx.algebra.homes import constant
+from pyburnonnx.algebra.homes import call, constant
 from pyburnonnx.algebra.movement import narrow, reshape, swap_axes
 from pyburnonnx.algebra.pointwise import cast, equal, minimum
 from pyburnonnx.algebra.reduction import total
+from pyburnonnx.algebra.strings import place_among, vocabulary
 from pyburnonnx.errors import Refusal
 from pyburnonnx.ir import sizes
-from pyburnonnx.ir.dtypes import F32, I64, Array
+from pyburnonnx.ir.dtypes import F32, I64, STRING, Array
+from pyburnonnx.ir.scalars import LONGEST_AXIS
 from pyburnonnx.ir.values import Constant, Value
 from pyburnonnx.ops.indexing import scatter_rows
 from pyburnonnx.ops.ml.checks import (
@@ -21,7 +23,6 @@ from pyburnonnx.ops.ml.checks import (
     check_ids,
     check_length,
     invalid,
-    no_strings,
 )
 from pyburnonnx.ops.registry import one_of, operator
 
@@ -40,7 +41,11 @@ def count_ngrams(
     pool_strings: Strings = None,
     weights: Floats = None,
 ) -> Value:
-    no_strings(pool_strings)
+    if (x.dtype is STRING) != bool(pool_strings):
+        raise invalid("its pool is not of its input's type")
+    if pool_strings:
+        numbers = {word: k for k, word in enumerate(vocabulary(pool_strings).array)}
+        x, pool_int64s = place_among(x, list(numbers)), [numbers[word] for word in pool_strings]
     one_of("mode", mode, ["TF", "IDF", "TFIDF"])
     check_at_least("min_gram_length", min_gram_length, 1)
     check_at_least("max_gram_length", max_gram_length, min_gram_length)
@@ -53,14 +58,20 @@ def count_ngrams(
     check_length("weights", weights, 0, len(ngram_indexes))
 
     rows, width = as_rows(cast(x, I64)), max(ngram_indexes) + 1
-    counts, columns = full((width, rows.shape[0]), 0, F32), iter(ngram_indexes)
+    by_search = bool(pool_strings)  # a vocabulary may be far too large to compare each token with each n-gram
+    counts = full((rows.shape[0], width) if by_search else (width, rows.shape[0]), 0, F32)
+    columns = iter(ngram_indexes)
     for length, grams in enumerate(grams_by_length, 1):
         places = constant([next(columns) for _ in grams], I64)
         if min_gram_length <= length <= max_gram_length and grams.size:
             longest_gap = 1 if length == 1 else max_skip_count + 1
+            if by_search:
+                counts = _with_found(counts, rows, grams, places.array, longest_gap)
+                continue
             for gap in range(1, longest_gap + 1):
                 counts = scatter_rows(counts, places, _occurrences(rows, grams, gap), "add")
-    counts = swap_axes(minimum(counts, 1) if mode == "IDF" else counts)
+    counts = minimum(counts, 1) if mode == "IDF" else counts
+    counts = counts if by_search else swap_axes(counts)
     if weights and mode != "TF":
         counts *= constant(_by_column(weights, ngram_indexes), F32)
     return reshape(counts, x.shape_with(-1, width))
@@ -84,6 +95,15 @@ def _by_column(weights: list[float], columns: list[int]) -> Array:
     if not np.array_equal(arranged[columns], weights, equal_nan=True):
         raise Refusal("n-grams with different weights share a column; give each its own in ngram_indexes")
     return arranged
+
+
+def _with_found(counts: Value, rows: Value, grams: Array, columns: Array, longest_gap: int) -> Value:
+    """`counts`, plus the n-grams that a search on the host finds in each row."""
+    ordered, order = np.unique(grams, axis=0, return_index=True)
+    if len(ordered) < len(grams):
+        raise invalid("its pool has an n-gram twice")
+    tables = Constant(ordered, name="ngrams"), Constant(columns[order], name="ngram_columns")
+    return call("count_sorted_grams", counts, rows, *tables, min(longest_gap, LONGEST_AXIS))
 
 
 def _occurrences(rows: Value, grams: Array, gap: int) -> Value:

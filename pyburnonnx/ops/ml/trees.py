@@ -10,7 +10,7 @@ from pyburnonnx.algebra.pointwise import cast, where
 from pyburnonnx.algebra.reduction import total
 from pyburnonnx.errors import Refusal
 from pyburnonnx.ir.dtypes import F32, Array
-from pyburnonnx.ir.values import Value
+from pyburnonnx.ir.values import Constant, Value
 from pyburnonnx.ops.ml.checks import Floats, Ints, Strings, check_ids, check_length, class_labels, invalid
 from pyburnonnx.ops.ml.forest import AGGREGATES, TESTS, Forest, Fork, Vote
 from pyburnonnx.ops.ml.scores import TRANSFORMS, best_label, for_two_classes, transformed
@@ -118,7 +118,7 @@ def tree_classifier(
 ) -> list[Value]:
     labels = class_labels(classlabels_int64s, classlabels_strings)
     weights, base = _either(class_weights, class_weights_as_tensor), _either(base_values, base_values_as_tensor)
-    forest, classes = _forest(nodes, class_treeids, class_nodeids, class_ids, weights), len(labels)
+    forest, classes = _forest(nodes, class_treeids, class_nodeids, class_ids, weights), len(labels.array)
     check_ids("class_ids", class_ids, classes)
     if classes == 2 and len(set(class_ids)) == 1:
         return _classify_by_one_score(x, forest, labels, base, post_transform)
@@ -141,7 +141,7 @@ def _may_favour_unvoted(forest: Forest, classes: int) -> bool:
 
 
 def _classify_by_one_score(
-    x: Value, forest: Forest, labels: list[int], base: list[float], transform: str
+    x: Value, forest: Forest, labels: Constant, base: list[float], transform: str
 ) -> list[Value]:
     """Two classes, of which the leaves name only one. Whichever that is, their votes are for the second."""
     names_second = forest.votes[0].target == 1

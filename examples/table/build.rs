@@ -1,0 +1,3 @@
+fn main() {
+    pyburnonnx_build::ModelGen::new().input("tickets.onnx").out_dir("model").run_from_script();
+}
