@@ -30,7 +30,7 @@ def interface_of(model, settings):
     (length,) = struct.unpack_from("<I", data, 6)
     tensors = cbor2.loads(data[10 : 10 + length])["tensors"]
     keys = [f"{key}={tensor['dtype']}{tensor['shape']}".replace(" ", "") for key, tensor in tensors.items()]
-    return " ".join([signature, *(field for field in fields if field not in ("fn", "const")), *keys])
+    return " ".join([signature, *(field for field in fields if field not in ("fn", "const", "struct")), *keys])
 
 
 if __name__ == "__main__":
