@@ -138,7 +138,7 @@ class Constructor:
     def _attribute(self, values: Mapping[Instance, Argument], name: str) -> Argument:
         if tuples := {x: value for x, value in values.items() if isinstance(value, tuple)}:
             return tuple(self._attribute(dict(zip(tuples, parts)), name) for parts in zip(*tuples.values()))
-        if sizes := {x: value for x, value in values.items() if type(value) is int}:
+        if sizes := {x: int(value) for x, value in values.items() if isinstance(value, int | np.integer)}:
             return self._size(sizes, NAMES_OF_ATTRIBUTES.get(name, name))
         return next(iter(values.values()))
 

@@ -2,7 +2,7 @@
 
 import itertools
 
-from pyburnonnx.ir.control import Dims, Push
+from pyburnonnx.ir.control import Push
 from pyburnonnx.ir.graph import Block, Node, variables
 from pyburnonnx.ir.modules import Call, Submodule, callee
 from pyburnonnx.ir.values import Stored
@@ -19,19 +19,12 @@ def partition(block: Block, modules: Modules, seen: set[Submodule] | None = None
             seen.add(submodule)
             partition(submodule.body, modules.within(submodule.body), seen)
     for _ in range(MOST_LEVELS):
-        if _length(nodes := block.nodes, modules) < LONG_BLOCK:
+        if len(nodes := block.nodes) < LONG_BLOCK:
             break
         parts = [nodes[start:stop] for start, stop in itertools.pairwise(cuts(block))]
         block.nodes = [node for part in parts for node in _as_submodule(part, modules)]
         if len(block.nodes) == len(nodes):
             break
-
-
-def _length(nodes: list[Node], modules: Modules) -> int:
-    """Layout 1 also counts the checks of the inputs, although cutting does not make them fewer."""
-    if modules.settings.weights_layout == 1:
-        return len(nodes)
-    return sum(not (node.op.effect.must_run or isinstance(node.op, Dims)) for node in nodes)
 
 
 def _as_submodule(part: list[Node], modules: Modules) -> list[Node]:

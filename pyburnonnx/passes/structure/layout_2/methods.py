@@ -4,7 +4,7 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 
-from pyburnonnx.ir.control import Push
+from pyburnonnx.ir.control import Dims, Push
 from pyburnonnx.ir.graph import Block, Node, Variable
 from pyburnonnx.ir.modules import Call, IfPresent, Method, Setting
 from pyburnonnx.ir.values import Stored
@@ -50,14 +50,12 @@ def split_long_functions(struct: Struct, layout: Layout) -> None:
     if struct is layout.model.struct and not layout.is_wrapper:
         bodies.append(layout.body)
     for body in bodies:
-        uses = Counter(body.uses())
         for block in reversed([body, *(block for node in body.walk() for block in node.blocks)]):
-            while len(nodes := block.nodes) >= LONG_BLOCK:
-                parts = [nodes[start:stop] for start, stop in itertools.pairwise(cuts(block))]
-                block.nodes = [node for part in parts for node in _as_method(part, uses, struct, layout)]
+            # Cutting does not make the checks of the inputs fewer.
+            if sum(not (node.op.effect.must_run or isinstance(node.op, Dims)) for node in block.nodes) >= LONG_BLOCK:
                 uses = Counter(body.uses())
-                if len(block.nodes) == len(nodes):
-                    break
+                parts = [block.nodes[start:stop] for start, stop in itertools.pairwise(cuts(block))]
+                block.nodes = [node for part in parts for node in _as_method(part, uses, struct, layout)]
 
 
 def _as_method(part: list[Node], uses: Counter[Variable], struct: Struct, layout: Layout) -> list[Node]:

@@ -50,7 +50,7 @@ def _imitate(node: Node, having: Outline, lacking: Outline, layout: Layout) -> N
     """Put a call like `node` at the same place of a region whose instance lacks the layer, so that it never runs."""
     (user,) = having.region.division.users[node.defined[0]]
     twin = lacking.nodes[having.nodes.index(user)]
-    x = twin.op.operands()[user.op.operands().index(node.defined[0])]
+    x = _tensors(twin)[_tensors(user).index(node.defined[0])]
     if not isinstance(x, Tensor) or isinstance(x, Stored):
         return
     y, source = Tensor(x.dtype, x.shape), tensor_input(node)
@@ -59,6 +59,10 @@ def _imitate(node: Node, having: Outline, lacking: Outline, layout: Layout) -> N
     layout.targets[copy] = layout.targets[node]
     lacking.region.nodes[copy] = None
     _guard(copy, layout)
+
+
+def _tensors(node: Node) -> list[Variable]:
+    return [x for x in node.op.operands() if isinstance(x, Tensor)]
 
 
 def _guard(node: Node, layout: Layout) -> None:
