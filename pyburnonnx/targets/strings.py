@@ -11,8 +11,8 @@ TEMPLATES = {
     "string_positions": "$string_positions(&{:ref}, {}, {options})",
     "string_keys": "$strings_of_items({:ref}.keys())",
     "string_values": "$strings_of_items({:ref}.values())",
-    "number_keys": "$tensor_of_items({:ref}.keys(), {options})",
-    "number_values": "$tensor_of_items({:ref}.values(), {options})",
+    "number_keys": "$tensor_of_items({:ref}.keys().copied().collect(), {options})",
+    "number_values": "$tensor_of_items({:ref}.values().copied().collect(), {options})",
 }
 
 

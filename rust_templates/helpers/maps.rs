@@ -11,13 +11,10 @@ fn strings_of_items<'a>(items: impl ExactSizeIterator<Item = &'a String>) -> Str
     StringTensor::new(items, [length])
 }
 
-// helper tensor_of_items: Basic, Element, TensorCreationOptions, tensor_of_values
-fn tensor_of_items<'a, T: Element, K: Basic>(
-    items: impl ExactSizeIterator<Item = &'a T>,
-    options: impl Into<TensorCreationOptions>,
-) -> Tensor<1, K> {
+// helper tensor_of_items: Basic, Element, TensorCreationOptions, Vec, tensor_of_values
+fn tensor_of_items<T: Element, K: Basic>(items: Vec<T>, options: impl Into<TensorCreationOptions>) -> Tensor<1, K> {
     let length = items.len();
-    tensor_of_values(items.copied().collect(), [length], options)
+    tensor_of_values(items, [length], options)
 }
 
 // helper find_integers: Vec, index_tensor, read_all
