@@ -14,6 +14,7 @@ from pyburnonnx.frontend.load import Model, ModelSource, load
 from pyburnonnx.ir.modules import every_node
 from pyburnonnx.ir.printing import program_text
 from pyburnonnx.ir.program import Program
+from pyburnonnx.passes.interface.limits import find_limits
 from pyburnonnx.passes.interface.state import find_state
 from pyburnonnx.passes.pipeline import fuse, optimise, structure
 from pyburnonnx.passes.rewriting import Findings
@@ -108,6 +109,7 @@ def convert(
         program = trace(model, settings)
     with stage("finding the state and the limits of the inputs"):
         program.state = find_state(model.graph, program, settings.state)
+        program.limits = find_limits(program)
     report("simplifying")
     with stage("simplifying the graph", "--no-simplify" if settings.simplify else ""):
         findings = optimise(program.body, settings)

@@ -18,6 +18,7 @@ class Builder:
         self.settings = settings
         self.block = Block()
         self.origin = Origin()
+        self.notes: dict[Node | Block, list[object]] = {}  # by the node that they follow, or the block that they start
         self._known: ChainMap[Hashable, Any] = ChainMap()  # a map for each enclosing block
 
     def append(self, node: Node) -> None:
@@ -25,6 +26,10 @@ class Builder:
         for output in node.defined:
             output.producer = node
         self.block.nodes.append(node)
+
+    def note(self, assumption: object) -> None:
+        """Record what must hold at this place, without a node."""
+        self.notes.setdefault(self.block.nodes[-1] if self.block.nodes else self.block, []).append(assumption)
 
     def recall(self, key: Hashable, default: T) -> T:
         """What this block, or one around it, has learnt under `key`."""

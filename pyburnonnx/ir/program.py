@@ -1,10 +1,11 @@
 """A whole model after tracing: one function, with a port for each parameter and result."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pyburnonnx.ir.dtypes import DType
-from pyburnonnx.ir.graph import Block
+from pyburnonnx.ir.graph import Block, Node
+from pyburnonnx.ir.limits import Limits
 
 
 @dataclass(frozen=True)
@@ -47,4 +48,6 @@ class Program:
     inputs: list[Port]
     outputs: list[Port]
     metadata: Mapping[str, str] = field(default_factory=dict)
+    notes: Mapping[Node | Block, Sequence[object]] = field(default_factory=dict)  # the builder's
     state: State = State()
+    limits: Limits = field(default_factory=Limits)

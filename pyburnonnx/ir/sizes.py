@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from pyburnonnx.errors import Refusal
+from pyburnonnx.ir import assumptions
 from pyburnonnx.ir.builder import builder
 from pyburnonnx.ir.dtypes import BOOL, I64
 from pyburnonnx.ir.scalars import (
@@ -207,6 +208,7 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         return b if a == 1 else a
     if isinstance(a, int) and isinstance(b, int):
         raise Refusal(f"sizes {a} and {b} do not broadcast, so the model is invalid")
+    assumptions.broadcast(a, b)
     if isinstance(a, int) or isinstance(b, int):
         return a if isinstance(a, int) else b
     if a.scalar and b.scalar and a.scalar.label and a.scalar.label == b.scalar.label:
@@ -258,4 +260,5 @@ def agree(a: Dim, b: Dim) -> Dim:
     """The better known of two sizes that the operator needs to be equal."""
     if isinstance(a, int) and isinstance(b, int) and a != b:
         raise Refusal(f"sizes {a} and {b} must be equal, so the model is invalid")
+    assumptions.equal(a, b)
     return b if isinstance(b, int) else a

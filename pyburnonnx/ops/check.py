@@ -3,6 +3,7 @@
 from collections.abc import Sequence, Sized
 
 from pyburnonnx.errors import Refusal
+from pyburnonnx.ir import assumptions
 from pyburnonnx.ir.scalars import Dim
 from pyburnonnx.ir.values import Value
 
@@ -36,6 +37,8 @@ def shape(name: str, x: Value | None, *wanted: Dim | None) -> None:
     if x is not None:
         fits = x.rank == len(wanted) and not any(map(differ, x.shape, wanted))
         that(fits, f"its {name} has shape {_written(x.shape)} where {_written(wanted)} is needed")
+        for own, size in zip(x.shape, wanted):
+            assumptions.equal(own, own if size is None else size)
 
 
 def broadcasts(name: str, x: Value | None, target: Sequence[Dim]) -> None:
@@ -44,6 +47,8 @@ def broadcasts(name: str, x: Value | None, target: Sequence[Dim]) -> None:
         pairs = zip(reversed(x.shape), reversed(target))
         fits = x.rank <= len(target) and not any(own != 1 and differ(own, wanted) for own, wanted in pairs)
         that(fits, f"its {name} of shape {_written(x.shape)} does not broadcast to {_written(target)}")
+        for own, wanted in zip(reversed(x.shape), reversed(target)):
+            assumptions.broadcasts_to(own, wanted)
 
 
 def count(name: str, values: Value | Sized | None, *allowed: Dim) -> None:

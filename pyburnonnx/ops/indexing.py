@@ -9,7 +9,7 @@ from pyburnonnx.algebra.homes import call, fold, ints, known
 from pyburnonnx.algebra.movement import along, chunks, crop, expand, flatten, flip, reshape, take
 from pyburnonnx.algebra.pointwise import add, as_indices, cast, remainder, where
 from pyburnonnx.errors import Refusal
-from pyburnonnx.ir import sizes
+from pyburnonnx.ir import assumptions, sizes
 from pyburnonnx.ir.dtypes import BOOL, I32, I64
 from pyburnonnx.ir.scalars import LONGEST_AXIS, Dim, Native, Shape, product
 from pyburnonnx.ir.values import Value
@@ -59,6 +59,7 @@ def _slice_axis(x: Value, axis: int, start: Dim, end: Dim, step: int) -> Value:
 def from_start(indices: Value, size: Dim) -> Value:
     """Indices, of which the negative ones count from the end."""
     indices = as_indices(indices)
+    assumptions.within(indices, -size, size - 1)
     if (array := known(indices)) is not None:
         outside = isinstance(size, int) and ((array < -size) | (array >= size)).any()
         check.that(not outside, f"an index is out of range for an axis of size {size}")
@@ -110,6 +111,7 @@ def _rows(x: Value, indices: Value, batch_dims: int = 0) -> tuple[Value, Value]:
         raise Refusal("the last size of its indices must be known at conversion, and from 1 to the data's rank")
     for own, wanted in zip(indices.shape[:batch_dims], x.shape):
         check.that(not check.exceeds(own, wanted), "its indices and its data differ in their batch sizes")
+        assumptions.equal(own, wanted)
     indexed = x.shape[: batch_dims + depth]
     coordinates = [positions(indices, axis) for axis in range(batch_dims)]
     coordinates += map(from_start, chunks(indices, -1, depth), indexed[batch_dims:])

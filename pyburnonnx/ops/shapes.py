@@ -6,7 +6,7 @@ from pyburnonnx.algebra import creation, movement
 from pyburnonnx.algebra.homes import call, ints, item, on_host, require, static
 from pyburnonnx.algebra.pointwise import cast, equal
 from pyburnonnx.errors import Refusal
-from pyburnonnx.ir import sizes
+from pyburnonnx.ir import assumptions, sizes
 from pyburnonnx.ir.builder import builder
 from pyburnonnx.ir.control import Dims
 from pyburnonnx.ir.dtypes import I64
@@ -67,6 +67,10 @@ def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
         known = [dim if isinstance(dim, int) and dim >= 0 else None for dim in dims]
         target = [Native(dim, I64) for dim in dims]
         return call("reshape_inferring", x, target, not allowzero, shape=known)
+    if not allowzero:
+        # A size that turns out to be 0 stands for the input's, and beside a 0 no size can be inferred.
+        for k, dim in enumerate(dims):
+            assumptions.zero_only_with(dim, 1 if -1 in dims or k >= x.rank else x.shape[k])
     return movement.reshape(x, [sizes.floor_div(x.size, product(others)) if dim == -1 else dim for dim in dims])
 
 

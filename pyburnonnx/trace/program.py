@@ -51,7 +51,7 @@ def _with_open_sizes(model: Model, settings: Settings) -> Program | None:
 
 
 def _attempt(tracer: Tracer, settings: Settings, keeps_sizes_open: bool = False) -> Program:
-    graph, program = tracer.model.graph, Program(builder().block, [], [], tracer.model.metadata)
+    graph, program = tracer.model.graph, Program(builder().block, [], [], tracer.model.metadata, builder().notes)
     signature = Signature(graph)
     inputs: list[Traced] = []
     for port in graph.inputs:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pyburnonnx.emit.interface.checks import Checks
 from pyburnonnx.emit.interface.constants import constants
@@ -37,9 +37,9 @@ class Struct:
 
 def interface(program: Program, settings: Settings) -> str:
     """The contents of a module inside the one that has `Model`."""
-    target = Target(settings)  # of its own, since the module has its own imports
+    target = Target(replace(settings, kernels=False))  # of its own, since the module has its own imports
     fields = Fields(program, target)
-    step, checks = Step(program, fields, target), Checks(fields)
+    step, checks = Step(program, fields, target), Checks(program.limits, fields, target)
     checks.statements[:0] = string_checks(fields)
     state = {fields.state[x.input].name: step.empty(x) for x in program.state.values}
     statements = "".join([*checks.statements, *step.arguments, *state.values()])
@@ -62,9 +62,8 @@ def interface(program: Program, settings: Settings) -> str:
     _, imports, helpers = target.support(wanted)
     imports = [line for line in imports if line not in code]  # the template imports `String`
     prelude = ["use burn::prelude::*;"] if target.generic or "Tensor<" in code or state else []
-    return "\n".join(
-        ["#![allow(dead_code)]", "extern crate alloc;", "use super::Model;", *prelude, *imports, code, *helpers]
-    )
+    head = ["#![allow(dead_code)]", "extern crate alloc;", "use super::Model;", *prelude, *imports]
+    return "\n".join([*head, code, *helpers])
 
 
 def _without_text(code: str) -> str:

@@ -1,6 +1,7 @@
 """Checks of operands. ONNX has no schemas for these operators, so nothing else makes them."""
 
 from pyburnonnx.errors import Refusal
+from pyburnonnx.ir import assumptions
 from pyburnonnx.ir.scalars import Dim, Size
 from pyburnonnx.ir.values import Value
 
@@ -23,6 +24,7 @@ def check_shapes(*shape: Dim, **operands: Value | None) -> None:
     for name, x in operands.items():
         for axis, (size, needed) in enumerate(zip(() if x is None else x.shape, shape)):
             check(may_equal(size, needed), f"axis {axis} of its {name} has size {size} and not {needed}")
+            assumptions.equal(size, needed)
 
 
 def check_together(**operands: Value | None) -> None:

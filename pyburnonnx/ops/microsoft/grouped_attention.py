@@ -18,7 +18,7 @@ from pyburnonnx.algebra.movement import (
     with_rank,
 )
 from pyburnonnx.algebra.pointwise import as_indices, as_value, equal, minimum, tanh, where
-from pyburnonnx.ir import sizes
+from pyburnonnx.ir import assumptions, sizes
 from pyburnonnx.ir.builder import builder
 from pyburnonnx.ir.ops import UpdateCache
 from pyburnonnx.ir.scalars import Dim
@@ -101,10 +101,12 @@ def group_query_attention(
     # A layer that shares another's cache has no new keys.
     new_keys = length if declared_equal(key.shape[2], length) else key.shape[2]
     check(new_keys == 0 or may_equal(new_keys, length), "it has neither one new key for each query nor none")
+    _note_lengths(query, key, past_key, past_value, last_places, longest)
     if do_rotary == 1:
         check(cos is not None and sin is not None, "it has do_rotary without the tables")
     if do_rotary == 1 and cos is not None and sin is not None:
         check_tables(cos, sin)
+        assumptions.at_most(longest, cos.shape[0])
         places = flatten(own, 1) if places is None else _given_places(places, query.shape[0], length, longest)
         query = rotated(query, places, cos, sin, rotary_interleaved, 2 * cos.shape[1])
         key_places = places if new_keys == length else crop(places, 1, 0, new_keys)
@@ -162,6 +164,23 @@ def _in_heads(query: Value, key: Value | None, value: Value | None, heads: int, 
     query, key, value = split_heads(query, heads), split_heads(key, key_heads), split_heads(value, key_heads)
     check_shapes(query.shape[0], key_heads, key.shape[2], query.shape[3], key=key, value=value)
     return [query, key, value]
+
+
+def _note_lengths(
+    query: Value, key: Value, past_key: Value | None, past_value: Value | None, last_places: Value, longest: Dim
+) -> None:
+    """What onnxruntime checks when it runs."""
+    batch, length, new_keys = query.shape[0], query.shape[2], key.shape[2]
+    capacity, other_capacity = (0 if x is None or x.rank != 4 else x.shape[2] for x in (past_key, past_value))
+    for size in (batch, length, longest):
+        assumptions.at_most(1, size)
+    assumptions.equal(last_places.size, batch)
+    assumptions.equal(capacity, other_capacity)
+    assumptions.one_of((new_keys, length), (new_keys, 0))
+    # The cache grows by the new keys, or has room for them.
+    assumptions.one_of((longest, capacity + new_keys), ordered=((longest, capacity),))
+    assumptions.at_most(new_keys, longest)
+    assumptions.within(last_places, 0, capacity + new_keys - 1)
 
 
 def _starts(ends: Value, length: Dim, longest: Dim) -> Value:

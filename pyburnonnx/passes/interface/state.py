@@ -77,7 +77,7 @@ def _caches(program: Program) -> list[pairs.Pair]:
         for result, port in zip(body.results, program.outputs):
             for growth in growths(result):
                 past, present = growth.past, growth.nodes[-1].defined[0]
-                if past not in ports or growth.new in ports or isinstance(past.shape[growth.axis], int):
+                if past not in ports or growth.new in ports or isinstance(ports[past].shape[growth.axis], int):
                     continue
                 if uses[past] == 1 and uses[present] and past.dtype.is_float and past.rank > 2:
                     yield ports[past].name, port.name

@@ -1,0 +1,151 @@
+"""Tries conditions on many numbers, to drop those that add nothing and to say in plain terms what the rest allow.
+
+A condition that is kept is checked as it stands, so no trial can make `try_forward` refuse a valid input.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyburnonnx.ir.limits import AllOf, AnyOf, Comparison, Formula, Given, Listing, Progression, SizeLimit
+from pyburnonnx.ir.scalars import LONGEST_AXIS, Dim, Scalar, terms
+from pyburnonnx.passes.interface.formulas import Formulas, Numbers, evaluated
+
+SMALL = 2048  # every size below this is tried
+RUN = 65  # neighbours that are tried around each larger number
+SIZES = np.concatenate([np.arange(SMALL), *(np.arange(RUN) + 3 * 2**k for k in range(10, 29))])
+MODEST_SIZES = SIZES[SIZES < 2**15]  # a product of several fits an i64
+COMBINATIONS = 2048  # of values, for a condition on several variables
+FEW = 4
+RELATIONS = {"==": np.equal, "!=": np.not_equal, "<=": np.less_equal}
+
+
+class Trials:
+    def __init__(self, formulas: Formulas) -> None:
+        self._formulas = formulas
+        self._seen: set[tuple[AllOf, AnyOf]] = set()
+        self._kept: dict[tuple[AllOf, tuple[Scalar, ...], AnyOf], list[AnyOf]] = {}
+
+    def add(self, when: AllOf, condition: AnyOf) -> None:
+        """Keep `condition` if it can fail although those on each of its variables hold."""
+        if ((), condition) in self._seen or (when, condition) in self._seen:
+            return
+        self._seen.add((when, condition))
+        variables = self._variables([condition])
+        if not variables:
+            # It fails for all that enter its branch.
+            if when and not self._holds([condition], {}).all():
+                self.add(when[:-1], (negated(when[-1]),))
+            return
+        usual = SIZES if len(variables) == 1 else MODEST_SIZES
+        values = {x: self._allowed(x, when, condition, usual) for x in variables}
+        if all(map(len, values.values())) and not self._holds([condition], _combined(values)).all():
+            self._kept.setdefault((when, variables, condition if len(variables) > 1 else ()), []).append(condition)
+
+    def limits(self) -> list[SizeLimit]:
+        """Those on one variable come first, since their errors say more."""
+        limits = []
+        for (when, variables, _), conditions in self._kept.items():
+            if len(variables) > 1:
+                limits.append(SizeLimit(when, tuple(conditions), variables))
+            else:
+                needed = self._needed(variables[0], conditions)
+                limits.append(SizeLimit(when, needed, variables, self._described(variables[0], needed)))
+        return sorted(limits, key=lambda limit: len(limit.variables) > 1)
+
+    def _variables(self, conditions: Iterable[AnyOf]) -> tuple[Scalar, ...]:
+        return tuple(x for x in self._steps(conditions) if not isinstance(self._formulas.definitions[x], Formula))
+
+    def _steps(self, conditions: Iterable[AnyOf]) -> list[Scalar]:
+        return self._formulas.steps(x.difference for condition in conditions for x in condition)
+
+    def _candidates(self, x: Scalar, conditions: Sequence[AnyOf], usual: Numbers = SIZES) -> Numbers:
+        """The usual sizes, and those around each large number in the conditions."""
+        definitions = (self._formulas.definitions[step] for step in self._steps(conditions))
+        dims = [dim for step in definitions if isinstance(step, Formula) for dim in step.operands]
+        dims += [comparison.difference for condition in conditions for comparison in condition]
+        large = {abs(factor) for dim in dims for _, factor in terms(dim) if SMALL <= abs(factor) < LONGEST_AXIS - RUN}
+        numbers = np.concatenate([usual, *(np.arange(RUN) + number - RUN // 2 for number in large)])
+        is_signed = isinstance(self._formulas.definitions[x], Given)
+        return np.unique(np.concatenate([-numbers, numbers]) if is_signed else numbers)
+
+    def _allowed(self, x: Scalar, when: AllOf, condition: AnyOf, usual: Numbers) -> Numbers:
+        """The candidates that the conditions on `x` alone allow in this branch."""
+        known = [c for depth in range(len(when) + 1) for c in self._kept.get((when[:depth], (x,), ()), [])]
+        known += [(guard,) for guard in when if self._variables([(guard,)]) == (x,)]
+        candidates = self._candidates(x, [*known, condition], usual)
+        return candidates[self._holds(known, {x: candidates})]
+
+    def _holds(self, conditions: Sequence[AnyOf], given: Mapping[Scalar, Numbers]) -> NDArray[np.bool_]:
+        values = dict(given)
+
+        def value_of(dim: Dim) -> Numbers:
+            products = (reduce(np.multiply, [values[x] for x in monomial], _wrapped(n)) for monomial, n in terms(dim))
+            return reduce(np.add, products)
+
+        result = np.ones(max(map(len, given.values()), default=1), bool)
+        with np.errstate(all="ignore"):
+            for step in self._steps(conditions):
+                if isinstance(formula := self._formulas.definitions[step], Formula):
+                    values[step] = evaluated(formula.function, list(map(value_of, formula.operands)))
+            for condition in conditions:
+                holds = np.zeros_like(result)
+                for x in condition:
+                    holds |= RELATIONS[x.relation](value_of(x.difference), 0)
+                result &= holds
+        return result
+
+    def _needed(self, x: Scalar, conditions: Sequence[AnyOf]) -> tuple[AnyOf, ...]:
+        """Without those that later ones imply."""
+        candidates, needed = self._candidates(x, conditions), list[AnyOf]()
+        for condition in reversed(conditions):
+            if not (holds := self._holds([condition], {x: candidates})).all():
+                candidates = candidates[holds]
+                needed.insert(0, condition)
+        return tuple(needed)
+
+    def _described(self, x: Scalar, conditions: Sequence[AnyOf]) -> Progression | Listing | None:
+        candidates = self._candidates(x, conditions)
+        valid = candidates[self._holds(conditions, {x: candidates})]
+        if len(valid) <= FEW:
+            return Listing(tuple(valid.tolist()), has_more=False) if len(valid) else None
+        first, last, step = int(valid[0]), int(valid[-1]), int(np.gcd.reduce(np.diff(valid)))
+        in_step = candidates[(candidates - first) % step == 0]
+        below, above = in_step[in_step < first], in_step[in_step > last]
+        if len(below) + len(valid) + len(above) < len(in_step):
+            return Listing(tuple(valid[:FEW].tolist()), has_more=True) if first >= 0 else None
+
+        def edge(inside: int, outside: int) -> int:
+            while abs(outside - inside) > step:
+                middle = inside + (outside - inside) // step // 2 * step
+                holds = self._holds(conditions, {x: np.array([middle])}).all()
+                inside, outside = (middle, outside) if holds else (inside, middle)
+            return inside
+
+        least = edge(first, int(below[-1])) if len(below) else None
+        return Progression(least, edge(last, int(above[0])) if len(above) else None, step, first % step)
+
+
+def negated(x: Comparison) -> Comparison:
+    if x.relation == "<=":
+        return Comparison(1 - x.difference, "<=")
+    return Comparison(x.difference, "!=" if x.relation == "==" else "==")
+
+
+def _wrapped(number: int) -> Numbers:
+    return np.array([(number + 2**63) % 2**64 - 2**63], np.int64)
+
+
+def _combined(values: Mapping[Scalar, Numbers]) -> Mapping[Scalar, Numbers]:
+    """Combinations of the variables' values. Most are near 0, so that equal ones meet."""
+    if len(values) == 1:
+        return values
+    random = np.random.RandomState(0)  # unlike NumPy's newer generators, it never changes
+    combined = {}
+    for x, numbers in values.items():
+        nearest_first = numbers[np.argsort(np.abs(numbers), kind="stable")]
+        reach = random.choice([3, 8, 40, len(numbers)], COMBINATIONS, p=[0.3, 0.3, 0.2, 0.2])
+        combined[x] = nearest_first[random.randint(0, np.minimum(reach, len(numbers)))]
+    return combined
