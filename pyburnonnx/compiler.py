@@ -18,6 +18,7 @@ from pyburnonnx.passes.interface.limits import find_limits
 from pyburnonnx.passes.interface.state import find_state
 from pyburnonnx.passes.pipeline import fuse, optimise, structure
 from pyburnonnx.passes.rewriting import Findings
+from pyburnonnx.passes.simplify.caches import growing_nodes
 from pyburnonnx.passes.structure.fields import Tree
 from pyburnonnx.passes.structure.layout_2.members import Layout
 from pyburnonnx.progress import report
@@ -110,6 +111,7 @@ def convert(
     with stage("finding the state and the limits of the inputs"):
         program.state = find_state(model.graph, program, settings.state)
         program.limits = find_limits(program)
+        growing = growing_nodes(program)
     report("simplifying")
     with stage("simplifying the graph", "--no-simplify" if settings.simplify else ""):
         findings = optimise(program.body, settings)
@@ -119,7 +121,7 @@ def convert(
         tree = structure(program.body, settings)
     if settings.kernels:
         with stage("fusing steps for the kernels", "--no-kernels"):
-            fuse(program.body, tree)
+            fuse(program.body, tree, growing)
     report("writing")
     with stage("writing the Rust", "--no-kernels" if settings.kernels else ""):
         return Conversion(model, settings, program, findings, tree, Source(program, tree, settings))

@@ -160,6 +160,11 @@ class Concat(Op):
 
 
 @dataclass(frozen=True, eq=False)
+class Append(Concat):
+    """The first part is a cache, which may grow in place."""
+
+
+@dataclass(frozen=True, eq=False)
 class UpdateCache(Op):
     """`[batch, heads, length, size]`: each row has its past, then from its start on the new entries, then zeros."""
 
@@ -216,7 +221,7 @@ class Softmax(Op):
 
 @dataclass(frozen=True, eq=False)
 class Attention(Op):
-    """Scaled dot products over `[batch, heads, length, size]`."""
+    """Scaled dot products over `[batch, heads, length, size]`. With the kernels, heads of queries may share keys."""
 
     query: Tensor
     key: Tensor

@@ -1,6 +1,7 @@
 """The order of the passes."""
 
 import os
+from collections.abc import Container
 
 from pyburnonnx.ir.builder import building
 from pyburnonnx.ir.graph import Block
@@ -9,6 +10,7 @@ from pyburnonnx.ir.verify import verify
 from pyburnonnx.passes.rewriting import Findings, Rewriter, Rules
 from pyburnonnx.passes.simplify import attention, patterns
 from pyburnonnx.passes.simplify.aliases import remove_aliases
+from pyburnonnx.passes.simplify.caches import Likeness, grow_in_place, share_heads
 from pyburnonnx.passes.simplify.chains import fuse_chains
 from pyburnonnx.passes.simplify.dead_code import remove_dead_code, uses_and_sizes
 from pyburnonnx.passes.simplify.near_misses import near_misses
@@ -113,8 +115,12 @@ def _layout_1(body: Block, settings: Settings) -> Tree:
     return tree
 
 
-def fuse(body: Block, tree: Tree | Layout) -> None:
+def fuse(body: Block, tree: Tree | Layout, growing: Container[Likeness] = ()) -> None:
     """Prepare for the kernels. These passes work inside one module, so they move no key."""
+    for block in every_block(body):
+        grow_in_place(block, growing)
+        share_heads(block)
+    _check(body, "keeping caches in place")
     if can_keep_decoded(tree.weights().values()):
         for block in every_block(body):
             decode_once(block)

@@ -25,7 +25,7 @@ PARAMETERS: dict[type[Op], str] = {
     ops.RmsNorm: "{}, {}, {}",
     ops.Softmax: "{}, {}",
     ops.Standardize: "{}, {}",
-    ops.UpdateCache: "{}, {}, {}, {}",
+    ops.UpdateCache: "{}, {}, {}, {}, Tensor::cat",
 }
 
 

@@ -8,7 +8,7 @@ from pyburnonnx.ir.layers import Layer, LayerNorm
 from pyburnonnx.ir.values import Stored, Tensor
 from pyburnonnx.targets.burn import OPERATORS
 from pyburnonnx.targets.calls import as_call
-from pyburnonnx.targets.expression import Expression, Outputs, rust
+from pyburnonnx.targets.expression import Expression, Outputs, plain_holes, rust
 
 
 def spell(op: Op, outputs: Outputs) -> Expression | None:
@@ -66,6 +66,12 @@ def _at_once(op: Op) -> Expression | None:
     match op:
         case ops.Attention() | LayerNorm() | ops.RmsNorm() | ops.Softmax():
             return as_call(op).within("kernels")
+        case ops.Append(parts, axis):
+            return rust("$kernels::append($vec!{}, {})", [*parts], axis)
+        case ops.Helper("append_zeros" | "gather_entries" as function, inputs):
+            return rust(f"$kernels::{function}({plain_holes(len(inputs))})", *inputs)
+        case ops.UpdateCache():
+            return rust("$update_cache({}, {}, {}, {}, $kernels::append)", *op.arguments)
         case ops.Concat(parts, axis):
             return rust("$kernels::cat($vec!{}, {})", [*parts], axis)
         case ops.Interpolate(x, size, "nearest"):

@@ -1,15 +1,21 @@
 // helper update_cache: Vec, read_all, vec
 /// A cache of `length` entries. Each row has its past, then from its start on the new entries, then zeros.
-fn update_cache(past: Tensor<4>, new: Tensor<4>, starts: Tensor<4, Int>, length: usize) -> Tensor<4> {
+fn update_cache(
+    past: Tensor<4>,
+    new: Tensor<4>,
+    starts: Tensor<4, Int>,
+    length: usize,
+    join: impl Fn(Vec<Tensor<4>>, usize) -> Tensor<4>,
+) -> Tensor<4> {
     let ([batch, heads, capacity, size], count) = (past.dims(), new.dims()[2]);
     let (starts, dtype): (Vec<i64>, _) = (read_all(starts), new.dtype());
-    if length == capacity + count && starts.iter().all(|&start| start == capacity as i64) {
-        return Tensor::cat(vec![past, new], 2).cast(dtype);
+    if length > 0 && length == capacity + count && starts.iter().all(|&start| start == capacity as i64) {
+        return join(vec![past, new], 2);
     }
     let mut cache = past;
     if length > capacity {
         let room = Tensor::zeros([batch, heads, length - capacity, size], (&new.device(), dtype));
-        cache = Tensor::cat(vec![cache, room], 2);
+        cache = join(vec![cache, room], 2);
     }
     for (row, &start) in (0..batch).zip(starts.iter().cycle()) {
         let [from, to] = [start, start + count as i64].map(|edge| edge.clamp(0, length as i64) as usize);

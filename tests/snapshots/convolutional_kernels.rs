@@ -62,6 +62,7 @@ pub mod named_values {
     use super::Model;
     use burn::prelude::*;
     use alloc::format;
+    use alloc::vec::Vec;
     use burn::tensor::DType;
     use burn::tensor::kind::Basic;
     use alloc::string::String;
@@ -76,6 +77,9 @@ pub mod named_values {
     #[derive(Clone, Debug)]
     pub struct Inputs {
         /// `float32 [batch, 3, height, width]`
+        ///
+        /// - Needs `height >= 3`.
+        /// - Needs `width >= 3`.
         pub image: Tensor<4>,
     }
 
@@ -88,9 +92,18 @@ pub mod named_values {
 
     impl Model {
         /// [`Model::forward`] with named values, and an error for inputs that the model cannot take.
+        #[allow(
+            clippy::nonminimal_bool,
+            clippy::int_plus_one,
+            clippy::manual_range_contains
+        )]
         pub fn try_forward(&self, inputs: Inputs) -> Result<Outputs, InputError> {
             let [batch, _, height, width] = sizes_of(&inputs.image);
             check_tensor("image", &inputs.image, DType::F32, [batch, 3, height, width])?;
+            let size = (height + 1) / 2;
+            let size_2 = (width + 1) / 2;
+            check_sizes("image", size >= 2, &[("height", height)], "height >= 3")?;
+            check_sizes("image", size_2 >= 2, &[("width", width)], "width >= 3")?;
             let results = self.forward(inputs.image);
             Ok(Outputs { scores: results })
         }
@@ -137,5 +150,26 @@ pub mod named_values {
     /// In a type in which arithmetic on them cannot overflow.
     fn sizes_of<const D: usize, K: Basic>(x: &Tensor<D, K>) -> [i128; D] {
         x.dims().map(|size| size as i128)
+    }
+
+    fn check_sizes(
+        input: &'static str,
+        fits: bool,
+        sizes: &[(&str, i128)],
+        needs: &str,
+    ) -> Result<(), InputError> {
+        if fits {
+            return Ok(());
+        }
+
+        let got: Vec<_> = sizes
+            .iter()
+            .map(|(name, size)| format!("{name} = {size}"))
+            .collect();
+        Err(InputError {
+            input,
+            got: got.join(" and "),
+            needs: needs.into(),
+        })
     }
 }

@@ -36,11 +36,13 @@ mod products {
     pub mod product;
     pub mod quantized;
     pub mod tile;
+    pub mod vectors;
 }
 
 /// The other layers of a network.
 mod layers {
     pub mod attention;
+    pub mod caches;
     pub mod conv;
     pub mod modules;
     pub mod movement;
@@ -52,6 +54,7 @@ mod layers {
 
 pub use fusion::lazy::{Lazy, lazy};
 pub use layers::attention::{attend, attend_masked, attend_masked_or_zero, attend_or_zero};
+pub use layers::caches::{append, append_zeros, gather_entries};
 pub use layers::conv::*;
 pub use layers::modules::{LazyLayer, Normalize};
 pub use layers::movement::{cat, upsample};

@@ -42,7 +42,7 @@ def interface(program: Program, settings: Settings) -> str:
     step, checks = Step(program, fields, target), Checks(program.limits, fields, target)
     checks.statements[:0] = string_checks(fields)
     state = {fields.state[x.input].name: step.empty(x) for x in program.state.values}
-    statements = "".join([*checks.statements, *step.arguments, *state.values()])
+    statements = "\n".join([*checks.statements, *step.arguments, *state.values()])
     code = render(
         "interface.rs.j2",
         generic=target.generic,

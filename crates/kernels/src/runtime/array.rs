@@ -115,6 +115,14 @@ impl Array {
         Self(self.0.with_layout(layout))
     }
 
+    /// The first `count` entries on an axis.
+    pub fn first(self, axis: usize, count: usize) -> Self {
+        assert!(count <= self.shape()[axis]);
+        let (mut shape, strides) = (self.shape().to_vec(), self.strides().to_vec());
+        shape[axis] = count;
+        self.view(&shape, strides)
+    }
+
     pub fn permute(self, order: &[usize]) -> Self {
         let layout = self.0.layout().permute(order);
         Self(self.0.with_layout(layout))

@@ -1,5 +1,6 @@
 //! Each kernel against Burn's own operation, on random sizes and strides.
 
+mod caches;
 mod elementwise;
 mod empty;
 mod images;

@@ -1,0 +1,78 @@
+//! Caches that grow in place. Such a tensor is a view of a buffer that has spare room along one axis.
+
+use burn::backend::flex::Layout;
+use burn::tensor::{DType, Int, Tensor};
+
+use crate::layers::movement::cat;
+use crate::runtime::array::{Array, integers};
+use crate::runtime::sizes;
+use crate::runtime::strided::{self, contiguous_strides};
+
+/// `cat`, without copying the first part if nothing else refers to it and it has room. The result has room.
+pub fn append<const D: usize>(parts: Vec<Tensor<D>>, axis: usize) -> Tensor<D> {
+    let arrays: Option<Vec<_>> = parts.iter().map(Array::of).collect();
+    let Some(arrays) = arrays.filter(|arrays| axis < D && fit_together(arrays, axis)) else { return cat(parts, axis) };
+    drop(parts);
+    arrays.into_iter().reduce(|past, new| appended(past, &new, axis)).expect("there is a part").into_tensor()
+}
+
+/// [`append`] with one entry of zeros.
+pub fn append_zeros<const D: usize>(x: Tensor<D>, axis: usize) -> Tensor<D> {
+    let mut shape = x.dims();
+    shape[axis] = 1;
+    let zeros = Tensor::zeros(shape, (&x.device(), x.dtype()));
+    append(vec![x, zeros], axis)
+}
+
+/// Burn's `gather`. If it takes the first entries in their order, the result is a view that keeps its room.
+pub fn gather_entries<const D: usize>(x: Tensor<D>, axis: usize, indices: Tensor<D, Int>) -> Tensor<D> {
+    let (held, wanted) = (x.dims(), indices.dims());
+    let fits = (0..D).all(|k| held[k] == wanted[k] || (k == axis && wanted[k] < held[k]));
+    match Array::of(&x) {
+        Some(array) if fits && counts_up(&indices, axis) => array.first(axis, wanted[axis]).into_tensor(),
+        _ => x.gather(axis, indices),
+    }
+}
+
+/// Whether each index is its own position on `axis`.
+fn counts_up<const D: usize>(indices: &Tensor<D, Int>, axis: usize) -> bool {
+    let Some(indices) = integers(indices).filter(|x| x.dtype() == DType::I64) else { return false };
+    let (layout, values) = (indices.layout(), indices.storage::<i64>());
+    // An axis that is broadcast has nothing new after its first element.
+    let axes: Vec<_> = (0..D)
+        .filter(|&k| k == axis || layout.strides()[k] != 0)
+        .map(|k| (layout.shape()[k], [layout.strides()[k], isize::from(k == axis)]))
+        .collect();
+    let count = axes.iter().map(|(size, _)| size).product();
+    strided::Positions::new(&axes, 0)
+        .take(count)
+        .all(|[at, position]| values[layout.start_offset().wrapping_add_signed(at)] == position as i64)
+}
+
+fn fit_together(parts: &[Array], axis: usize) -> bool {
+    let Some(first) = parts.first() else { return false };
+    parts.iter().all(|part| (0..first.rank()).all(|k| k == axis || part.shape()[k] == first.shape()[k]))
+}
+
+fn appended(mut past: Array, new: &Array, axis: usize) -> Array {
+    let length = sizes::sum([past.shape()[axis], new.shape()[axis]]);
+    let room = whole_buffer(&past, axis).filter(|room| room[axis] >= length && past.0.is_unique());
+    let room = room.unwrap_or_else(|| {
+        let mut room = past.shape().to_vec();
+        room[axis] = sizes::product(&[length, 2]);
+        past = Array::new(&room, |out| strided::write(past.strided(), out, &room, 0)).first(axis, past.shape()[axis]);
+        room
+    });
+    let start = past.shape()[axis] * contiguous_strides(&room)[axis];
+    strided::write(new.strided(), past.0.try_storage_mut().expect("nothing else refers to it"), &room, start);
+    Array(past.0.with_layout(Layout::contiguous(room.as_slice().into()))).first(axis, length)
+}
+
+/// The shape of the buffer, if `x` is that buffer's first entries on `axis`.
+fn whole_buffer(x: &Array, axis: usize) -> Option<Vec<usize>> {
+    let (mut room, entry) = (x.shape().to_vec(), x.len() / x.shape()[axis]);
+    room[axis] = x.storage().len() / entry;
+    let mut strides = x.axes().zip(contiguous_strides(&room));
+    let is_start = x.offset() == 0 && strides.all(|((size, own), whole)| size == 1 || own == whole as isize);
+    (is_start && x.storage().len().is_multiple_of(entry)).then_some(room)
+}

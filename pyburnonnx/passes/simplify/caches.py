@@ -1,0 +1,93 @@
+"""With the kernels, a step neither copies a cache to extend it, nor to repeat its heads."""
+
+from collections.abc import Container, Hashable, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from pyburnonnx.ir.dtypes import F32
+from pyburnonnx.ir.graph import Argument, Block, Node, Variable
+from pyburnonnx.ir.ops import Append, Attention, Concat, Helper, Pad, Permute, ReshapeTo, Squeeze
+from pyburnonnx.ir.program import Program
+from pyburnonnx.ir.values import Tensor
+from pyburnonnx.passes.interface.growth import CACHE_AXIS, growths
+from pyburnonnx.passes.simplify.dead_code import remove_dead_code
+
+# What is left of a node's identity once modules are formed. A node that is taken for another still gives its result.
+Likeness: TypeAlias = Hashable
+
+ONE_MORE_ENTRY = ((0, 1), (0, 0))
+
+
+def growing_nodes(program: Program) -> set[Likeness]:
+    """Of the nodes that lead from a cache of the state to its next value."""
+    results = (program.body.results[x.output] for x in program.state.values if x.output is not None)
+    return {_likeness(node) for result in results for growth in growths(result) for node in growth.nodes}
+
+
+def _likeness(node: Node) -> Likeness:
+    return node.origin, node.op.name, node.op.axis if isinstance(node.op, Concat) else None
+
+
+def grow_in_place(block: Block, growing: Container[Likeness]) -> None:
+    for node in block.nodes:
+        match node.op, node.outputs:
+            case _, [Tensor(dtype=dtype)] if dtype is not F32 or _likeness(node) not in growing:
+                pass
+            case Concat(parts, axis), _:
+                node.op = Append(parts, axis)
+            case Pad(x, pads, fill), _ if x.rank == 4 and pads == ONE_MORE_ENTRY and not fill:
+                node.op = Helper("append_zeros", (x, CACHE_AXIS))
+            case Helper("gather_elements", inputs), _:
+                node.op = Helper("gather_entries", inputs)
+
+
+def share_heads(block: Block) -> None:
+    """Give attention its keys and values as they are before each head is repeated for a group of queries."""
+    producers = {x: node for node in block.nodes for x in node.defined}
+    nodes: list[Node] = []
+    for node in block.nodes:
+        if isinstance(op := node.op, Attention) and op.query.dtype is F32:
+            key, value = (_unrepeated(x, op.query, producers) for x in (op.key, op.value))
+            if key and value and key[1].shape[1] == value[1].shape[1]:
+                nodes += [*key[0], *value[0]]
+                node.op = replace(op, key=key[1], value=value[1])
+        nodes.append(node)
+    if len(nodes) > len(block.nodes):
+        block.nodes = nodes
+        remove_dead_code(block)
+
+
+def _unrepeated(x: Tensor, query: Tensor, producers: dict[Variable, Node]) -> tuple[list[Node], Tensor] | None:
+    """If `x` is `[batch, heads, 1, length, size]` repeated and merged: nodes that leave that out, and their result."""
+    steps: list[ReshapeTo | Permute] = []
+    node = producers.get(x)
+    while node and isinstance(node.op, ReshapeTo | Permute):
+        steps.insert(0, node.op)
+        node = producers.get(node.op.x)
+    match node:
+        case Node(Helper("expand" | "expanded" as function, [Tensor() as source, tuple(shape)]), [Tensor() as whole]):
+            pass
+        case _:
+            return None
+    if whole.rank != 5 or source.shape[2] != 1 or not isinstance(shape[1], int) or not isinstance(shape[2], int):
+        return None
+    if not shape[1] * shape[2] == x.shape[1] == query.shape[1] or not _keep_matrices(steps, shape[3:]):
+        return None
+    # The other axes may still be broadcast.
+    single, result = Tensor(F32, whole.shape_with(2, 1)), Tensor(F32, whole.shape_with(2))
+    single.producer = Node(Helper(function, (source, (*shape[:2], 1, *shape[3:]))), [single], origin=node.origin)
+    result.producer = Node(Squeeze(single, 2), [result], origin=node.origin)
+    return [single.producer, result.producer], result
+
+
+def _keep_matrices(steps: Sequence[ReshapeTo | Permute], sides: tuple[Argument, ...]) -> bool:
+    """Whether they only regroup the leading axes, and swap the last two, of these sizes, an even number of times."""
+    is_swapped = False
+    for step in steps:
+        if isinstance(step, Permute):
+            rank, is_swapped = len(step.order), not is_swapped
+            if step.order != (*range(rank - 2), rank - 1, rank - 2):
+                return False
+        elif step.shape[-2:] != (sides[::-1] if is_swapped else sides):
+            return False
+    return not is_swapped
