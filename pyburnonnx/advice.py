@@ -1,27 +1,19 @@
 """Tells when weights layout 2 would help."""
 
-from collections import Counter
-
 from pyburnonnx.compiler import Conversion
-from pyburnonnx.ir.modules import Submodule
+from pyburnonnx.ir.modules import every_node
 from pyburnonnx.passes.structure.fields import Tree
 from pyburnonnx.progress import note
 
-MANY_FIELDS = 24
+LINES_OF_A_FIELD = 3  # to declare it and to set it
+LONG_MODEL = 170  # lines
 
 
 def suggest_layout_2(conversion: Conversion) -> None:
-    """For a model of layout 1 whose code declares layers of the same sizes over and over.
-
-    That is a sign of blocks which layout 2 would write once, and it takes no second conversion to see.
-    """
+    """For a model of layout 1 whose code is long. To know what layout 2 saves would take a second conversion."""
     if not isinstance(conversion.tree, Tree) or not conversion.settings.simplify:
         return
-    fields = (field for module in conversion.tree.modules.values() for field in module.fields)
-    alike = Counter(
-        tuple(x.constant.array.shape for x in field.weights.values())
-        for field in fields
-        if not isinstance(field.content, Submodule)
-    )
-    if alike.total() >= max(MANY_FIELDS, 2 * len(alike)):
-        note("--weights-layout 2 writes repeated blocks once, which may shorten this code; it renames keys and fields")
+    fields = sum(len(module.fields) for module in conversion.tree.modules.values())
+    statements = sum(1 for _ in every_node(conversion.program.body))
+    if fields and statements + LINES_OF_A_FIELD * fields >= LONG_MODEL:
+        note("--weights-layout 2 usually shortens code as long as this; it changes the weights' keys and the fields")

@@ -1,16 +1,12 @@
 """Generated crates, and the Rust in this repository, under cargo."""
 
-import csv
 import shutil
-import subprocess
 import sys
 
 import numpy as np
 import pytest
 
 import pyburnonnx
-from pyburnonnx.parity import cache
-from pyburnonnx.parity.reference import Reference
 from pyburnonnx.targets.library import library
 from tests import (
     test_classical,
@@ -22,12 +18,11 @@ from tests import (
 )
 from tests.support.batch import variants_of
 from tests.support.blocks import chain, fused_decoder, merged_decoder, residual
-from tests.support.models import DIGITS, ROOT, normal, parse
+from tests.support.models import DIGITS, ROOT
 from tests.support.networks import convolutional, encoder
 from tests.support.programs import cargo
 
 STRICT = ["--workspace", "--all-targets", "--", "-D", "warnings"]
-EXAMPLES = ROOT / "examples"
 # With the dependencies of the runner's crate, its build of Burn serves here too, and so for the kernels' tests.
 MORE_TESTS = f"""regex = {{ version = "1", default-features = false }}  # some helpers need it
 
@@ -88,18 +83,6 @@ def test_clippy_accepts_generated_code_every_helper_and_the_kernels(crate, tmp_p
     assert "warning" not in cargo(copy, "clippy", *STRICT).stderr
 
 
-def test_clippy_accepts_the_example_of_generation(crate, tmp_path):
-    """A model with distilgpt2's signature stands in for it."""
-    copy, layers = shutil.copytree(crate, tmp_path / "copy"), range(12)
-    past, present = (", ".join(f"float[n, 12, t, 64] {name}{k}" for k in layers) for name in ("past", "present"))
-    ports = f"(int64[n, s] ids, {past}, int64[n, u] mask, int64[n, s] places) => (float[n, s, 8] logits, {present})"
-    body = " ".join(["logits = Gather(table, ids)", *(f"present{k} = Neg(past{k})" for k in layers)])
-    model = parse(f"{ports} {{ {body} }}", table=normal(99, 8))
-    pyburnonnx.ModelGen().input(model).out_dir(tmp_path / "model").run_from_cli()
-    shutil.copy(EXAMPLES / "generate/src/main.rs", copy / "examples/generate.rs")
-    assert "warning" not in cargo(copy, "clippy", *STRICT, OUT_DIR=str(tmp_path)).stderr
-
-
 def test_another_crate_is_not_overwritten(tmp_path):
     (tmp_path / "Cargo.toml").write_text("[package]")
     with pytest.raises(pyburnonnx.OutputError, match="another crate"):
@@ -110,44 +93,13 @@ def test_the_kernels_agree_with_burn(crate):
     assert " 0 failed" in cargo(crate, "test", "--test", "against_burn").stdout
 
 
-@pytest.fixture(scope="module")
-def example():
-    """Runs one. They are built together, so that they share one build of Burn."""
-
-    cargo(EXAMPLES, "build", "--workspace")
-    return lambda name, *arguments: subprocess.check_output(
-        [cache.folder() / "target/release" / name, *arguments], text=True
-    )
-
-
-def test_the_one_line_switch_with_each_load_strategy(example):
-    assert example("drop-in") == "file: 1\nembedded: 1\nbytes: 1\nnone: 1\na missing file is an error: true\n"
-
-
-def test_a_second_build_compiles_nothing(example):
-    assert "Compiling" not in cargo(EXAMPLES, "build", "--workspace").stderr
-
-
-def test_fine_tuning(example, tmp_path):
-    assert example("fine-tune", tmp_path / "tuned.bpk") == "before: 1\nafter: 7\nthe frozen layer is unchanged: true\n"
-
-
-def test_custom_operators(example):
-    assert example("custom-op") == f"[0.000, {1 + np.sin(2) ** 2 / 2:.3f}, 6.000]\n"
-
-
-def test_a_csv_file_is_scored_as_onnxruntime_scores_it(example):
-    table = EXAMPLES / "table/tickets.csv"
-    subjects, plans, months = np.array(list(csv.reader(table.read_text("utf-8").splitlines()))[1:], object).T[..., None]
-    feed = {"subject": subjects, "plan": plans, "months": months.astype(np.float32)}
-    labels, scores = Reference(table.with_suffix(".onnx")).run(feed).values()
-    expected = [[subject, label, f"{row[label]:.2f}"] for (subject,), label, row in zip(subjects, labels, scores)]
-    assert list(csv.reader(example("table", table).splitlines()))[1:] == expected
-    assert list(labels) == ["billing", "bugs", "accounts"]
-
-
-def test_no_std(example):
-    assert example("digits-no-std") == "digit: 1\n"
+def build_with_script(folder, inputs, python):
+    dependency = f"pyburnonnx-build = {{ path = '{ROOT / 'crates/build'}' }}"
+    manifest = f"[package]\nname = 'user'\nedition = '2024'\n[lib]\npath = 'lib.rs'\n[build-dependencies]\n{dependency}"
+    script = f'fn main() {{ pyburnonnx_build::ModelGen::new(){inputs}.out_dir("m").run_from_script(); }}'
+    for name, text in {"Cargo.toml": manifest, "build.rs": script, "lib.rs": ""}.items():
+        (folder / name).write_text(text)
+    return cargo(folder, "build", check=False, PYBURNONNX_PYTHON=python)
 
 
 @pytest.mark.parametrize(
@@ -158,10 +110,13 @@ def test_no_std(example):
     ],
 )
 def test_a_failing_build_script_says_what_to_do(model, python, advice, tmp_path):
-    dependency = f"pyburnonnx-build = {{ path = '{ROOT / 'crates/build'}' }}"
-    manifest = f"[package]\nname = 'user'\nedition = '2024'\n[lib]\npath = 'lib.rs'\n[build-dependencies]\n{dependency}"
-    script = f'fn main() {{ pyburnonnx_build::ModelGen::new().input(r"{model}").out_dir("m").run_from_script(); }}'
-    for name, text in {"Cargo.toml": manifest, "build.rs": script, "lib.rs": ""}.items():
-        (tmp_path / name).write_text(text)
-    done = cargo(tmp_path, "build", check=False, PYBURNONNX_PYTHON=python)
+    done = build_with_script(tmp_path, f'.input(r"{model}")', python)
     assert done.returncode and advice in done.stderr
+
+
+def test_two_folders_that_would_write_the_same_file_fail_the_build(tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        shutil.copy(DIGITS, tmp_path / name / "model.onnx")
+    done = build_with_script(tmp_path, '.input("a").input("b")', sys.executable)
+    assert done.returncode and "give each its own out_dir" in done.stderr

@@ -132,9 +132,9 @@ def test_only_one_local_file_keeps_layout_1(export, tmp_path):
 
 def test_a_note_says_when_layout_2_would_help(tmp_path):
     """Each layer has an output of its own, as in a decoder with caches."""
-    steps = " ".join(f"y{k} = MatMul(x{k}, w{k}) x{k + 1} = Elu<alpha={k + 1}.0>(y{k})" for k in range(30))
-    outputs = ", ".join(f"float[n, 9] x{k + 1}" for k in range(30))
-    weights = {f"w{k}": normal(9, 9) + k for k in range(30)}
+    steps = " ".join(f"y{k} = MatMul(x{k}, w{k}) x{k + 1} = Elu<alpha={k + 1}.0>(y{k})" for k in range(40))
+    outputs = ", ".join(f"float[n, 9] x{k + 1}" for k in range(40))
+    weights = {f"w{k}": normal(9, 9) + k for k in range(40)}
     onnx.save(parse(f"(float[n, 9] x0) => ({outputs}) {{ {steps} }}", **weights), model := tmp_path / "model.onnx")
     (line,) = cli("convert", model, tmp_path).stderr.splitlines()
     assert line.startswith("note: --weights-layout 2")

@@ -1,0 +1,7 @@
+fn main() {
+    // The folder that optimum-cli wrote; docs/deploying.md has the command.
+    let export = std::env::var("SMOLLM").unwrap_or("export".into());
+    pyburnonnx_build::ModelGen::new().input(&export).out_dir("smollm").kernels(true).run_from_script();
+    println!("cargo:rustc-env=EXPORT={}", std::path::absolute(export).unwrap().display());
+    println!("cargo:rerun-if-env-changed=SMOLLM");
+}
