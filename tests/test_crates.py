@@ -15,6 +15,7 @@ from tests import (
     test_microsoft_attention,
     test_microsoft_quantized,
     test_operators,
+    test_strings,
 )
 from tests.support.batch import variants_of
 from tests.support.blocks import chain, fused_decoder, merged_decoder, residual
@@ -66,6 +67,7 @@ def test_clippy_accepts_generated_code_every_helper_and_the_kernels(crate, tmp_p
     cases = [
         *variants_of(rows),
         *test_control_flow.CASES,
+        *test_strings.test_agreement_with_onnxruntime.cases[::2],
         *test_microsoft_attention.CASES[::3],
         encoder(),
         convolutional(),

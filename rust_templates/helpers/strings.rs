@@ -7,6 +7,7 @@ pub struct StringTensor<const D: usize> {
     shape: [usize; D],
 }
 
+#[allow(dead_code)]
 impl<const D: usize> StringTensor<D> {
     fn new(items: impl IntoIterator<Item = impl AsRef<str>>, shape: [usize; D]) -> Self {
         let (mut text, mut ends) = (String::new(), Vec::new());
