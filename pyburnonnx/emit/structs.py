@@ -74,6 +74,7 @@ class Function:
             "eq_op": "1.0_f32 - 1.0" in self.body.text.replace(")", ""),
             "needless_late_init": re.search(r"let \w+;", self.body.text),
             "needless_range_loop": re.search(r"\[\(*step", self.body.text),
+            "possible_missing_comma": re.search(r"vec!\[[^\]]* [-*] ", self.body.text),  # a macro wraps anywhere
             "too_many_arguments": len(self.body.parameters) > 6,
             "type_complexity": self.body.result.count("<") > 3 or "Option<Vec<" in signature,
         }
