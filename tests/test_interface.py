@@ -69,6 +69,13 @@ CASES = [
         {"image": normal(2, 2, 8, 4)},
         w=normal(2, 2, 4, 1),
     ),
+    case(
+        "halves",
+        f"""{IMAGE} {{ low = Conv<strides=[4, 1], pads=[3, 0, 0, 0]>(image, w)
+            high = ConvTranspose<strides=[4, 1]>(low, w) y = Add(image, high) }}""",
+        {"image": normal(2, 2, 8, 4)},
+        w=normal(2, 2, 4, 1),
+    ),
     case("patches", f"{IMAGE} {{ y = Reshape(image, shape) }}", {"image": normal(2, 2, 6, 4)}, shape=[0, 2, -1, 3, 4]),
     case(
         "batches",
@@ -137,6 +144,7 @@ def test_it_refuses_exactly_what_onnxruntime_refuses(name, served):
         ("windows", {"image": normal(2, 2, 17, 5)}, ("image", "shape [2, 2, 17, 5]", "shape [2, 2, 17, 4]")),
         ("windows", {"image": normal(2, 2, 10, 4)}, ("image", "height = 10", "height >= 11")),
         ("skip", {"image": normal(2, 2, 9, 4)}, ("image", "height = 9", "height >= 4 and height % 4 == 0")),
+        ("halves", {"image": normal(2, 2, 9, 4)}, ("image", "height = 9", "height % 4 == 0, or certain other sizes")),
         ("batches", {"z": normal(3, 3, 4)}, ("z", "shape [3, 3, 4]", "shape [2, 3, 4]")),
         ("branches", {"x": normal(6)}, ("x", "n = 6", "n % 4 == 0")),
         ("branches", {"x": normal(7), "rate": np.array(8000)}, ("x", "n = 7", "n % 2 == 0")),

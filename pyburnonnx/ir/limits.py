@@ -61,10 +61,17 @@ class Progression:
 
 @dataclass(frozen=True)
 class Listing:
-    """The first of some numbers."""
-
     numbers: tuple[int, ...]
-    has_more: bool
+
+
+@dataclass(frozen=True)
+class Multiples:
+    """All positive ones of `step`, and some other numbers."""
+
+    step: int
+
+
+Allowed: TypeAlias = Progression | Listing | Multiples
 
 
 @dataclass(frozen=True)
@@ -72,7 +79,7 @@ class SizeLimit:
     when: AllOf  # the branch that needs it is taken
     conditions: tuple[AnyOf, ...]
     variables: tuple[Scalar, ...]  # the measured and given ones that the conditions depend on
-    allowed: Progression | Listing | None = None  # the values of a single variable, for people to read
+    allowed: Allowed | None = None  # the values of a single variable, for people to read
 
 
 @dataclass(frozen=True)

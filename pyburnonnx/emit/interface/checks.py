@@ -101,7 +101,7 @@ class Checks:
             needs = allowed_text(numbers.name(limit.variables[0]), limit.allowed)
         else:
             needs = " and ".join(map(self._condition_text, limit.conditions))
-        if len(needs) > LONGEST_TEXT:
+        if len(needs) > LONGEST_TEXT or "(if " in needs:
             needs = "sizes that fit together in the model"
         else:
             self._note(field, limit.when, needs)

@@ -1,9 +1,10 @@
 """The variables of the limits: as Rust, in which all are i128, and as text for people."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 
 from pyburnonnx.emit.interface.fields import Fields, snake_case
-from pyburnonnx.ir.limits import Comparison, Formula, Given, Limits, Listing, Measured, Progression
+from pyburnonnx.ir.limits import Allowed, Comparison, Formula, Given, Limits, Listing, Measured, Multiples
 from pyburnonnx.ir.scalars import Dim, Monomial, Scalar, Size, polynomial, terms
 from pyburnonnx.names import Unique
 
@@ -51,7 +52,7 @@ class Numbers:
         owner = field.name.rstrip("_") if field else "switch"
         if isinstance(definition, Given):
             wanted = f"{owner}_{definition.position}" if field and field.port.shape not in ((), (1,)) else owner
-        elif not x.hint:
+        elif not re.fullmatch(r"\w+", x.hint):  # as one name, `past + new` would read as something else
             wanted = f"{owner}_size_{definition.axis}"
         elif (wanted := snake_case(x.hint)) in self._taken:
             wanted = f"{owner}_{wanted.rstrip('_')}"
@@ -112,10 +113,11 @@ def compared(x: Comparison, spell: Callable[[Dim], str]) -> str:
     return f"{spell(left)} {relation} {spell(right)}"
 
 
-def allowed_text(name: str, allowed: Progression | Listing) -> str:
+def allowed_text(name: str, allowed: Allowed) -> str:
     if isinstance(allowed, Listing):
-        numbers = list(map(str, allowed.numbers))
-        return f"{name} to be one of {', '.join(numbers)}, ..." if allowed.has_more else f"{name} = {_either(numbers)}"
+        return f"{name} = {_either(list(map(str, allowed.numbers)))}"
+    if isinstance(allowed, Multiples):
+        return f"{name} % {allowed.step} == 0, or certain other sizes"
     least, greatest = allowed.least, allowed.greatest
     if least is not None and greatest is not None:
         parts = [f"{least} <= {name} <= {greatest}"]

@@ -14,7 +14,7 @@ from pyburnonnx.ir.graph import Argument, Node, Variable
 from pyburnonnx.ir.limits import Comparison, Definition, Formula, Function, Given, Limits, Measured
 from pyburnonnx.ir.ops import Helper
 from pyburnonnx.ir.program import Program
-from pyburnonnx.ir.scalars import Calculate, Dim, Native, Scalar, Size, product, terms
+from pyburnonnx.ir.scalars import Calculate, Dim, Native, Scalar, Size, polynomial, product, terms
 from pyburnonnx.ir.values import Tensor
 from pyburnonnx.passes.interface.growth import growths
 
@@ -70,7 +70,8 @@ class Formulas:
             case Scalar() if x in self._values:
                 return self._values[x]
             case Size():
-                total: Dim = sum(product(map(self.of, monomial)) * factor for monomial, factor in x.terms)
+                products = (product(map(self.of, monomial)) * factor for monomial, factor in x.terms)
+                total = polynomial(term for summand in products for term in terms(summand))
                 if len(terms(total)) <= MOST_TERMS:
                     return total
             case int():

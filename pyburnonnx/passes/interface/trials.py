@@ -9,7 +9,18 @@ from functools import reduce
 import numpy as np
 from numpy.typing import NDArray
 
-from pyburnonnx.ir.limits import AllOf, AnyOf, Comparison, Formula, Given, Listing, Progression, SizeLimit
+from pyburnonnx.ir.limits import (
+    AllOf,
+    Allowed,
+    AnyOf,
+    Comparison,
+    Formula,
+    Given,
+    Listing,
+    Multiples,
+    Progression,
+    SizeLimit,
+)
 from pyburnonnx.ir.scalars import LONGEST_AXIS, Dim, Scalar, terms
 from pyburnonnx.passes.interface.formulas import Formulas, Numbers, evaluated
 
@@ -106,16 +117,17 @@ class Trials:
                 needed.insert(0, condition)
         return tuple(needed)
 
-    def _described(self, x: Scalar, conditions: Sequence[AnyOf]) -> Progression | Listing | None:
+    def _described(self, x: Scalar, conditions: Sequence[AnyOf]) -> Allowed | None:
         candidates = self._candidates(x, conditions)
         valid = candidates[self._holds(conditions, {x: candidates})]
         if len(valid) <= FEW:
-            return Listing(tuple(valid.tolist()), has_more=False) if len(valid) else None
+            return Listing(tuple(valid.tolist())) if len(valid) else None
         first, last, step = int(valid[0]), int(valid[-1]), int(np.gcd.reduce(np.diff(valid)))
         in_step = candidates[(candidates - first) % step == 0]
         below, above = in_step[in_step < first], in_step[in_step > last]
         if len(below) + len(valid) + len(above) < len(in_step):
-            return Listing(tuple(valid[:FEW].tolist()), has_more=True) if first >= 0 else None
+            invalid = np.setdiff1d(candidates[candidates > 0], valid)
+            return next((Multiples(n) for n in range(2, SMALL // FEW) if (invalid % n).all()), None)
 
         def edge(inside: int, outside: int) -> int:
             while abs(outside - inside) > step:
