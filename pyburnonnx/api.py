@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, Unpack
 
 from pyburnonnx.arguments import Location, NamedSettings
 from pyburnonnx.compiler import convert
-from pyburnonnx.errors import UsageError
+from pyburnonnx.errors import UsageError, stage
 from pyburnonnx.frontend.load import ModelSource
 from pyburnonnx.frontend.sources import graphs_of, local_file, only_graph_of
 from pyburnonnx.modelgen import choice, generator_from, settings_from
@@ -29,11 +29,13 @@ def _prepared(model: ModelSource, options: NamedSettings) -> tuple[ModelSource, 
     return only_graph_of(model), settings
 
 
+@stage("building the model")
 def compile(model: ModelSource, *, backend: str = "flex", **settings: Unpack[NamedSettings]) -> CompiledModel:
     """Convert and build a model; `run({...})` calls it."""
     return compile_one(convert(*_prepared(model, settings)), choice(Backend, backend), optimised=True)
 
 
+@stage("verifying the model")
 def verify(
     model: ModelSource,
     *,
@@ -50,6 +52,7 @@ def verify(
     return verification.verify(*_prepared(model, settings), _given(inputs), choice(Backend, backend), tolerance, folder)
 
 
+@stage("timing the model")
 def bench(
     model: ModelSource,
     *,
@@ -63,11 +66,13 @@ def bench(
     return benchmark.bench(*_prepared(model, settings), _given(inputs), choice(Backend, backend), seconds, profile)
 
 
+@stage("inspecting the model")
 def inspect(model: ModelSource, **settings: Unpack[NamedSettings]) -> inspection.Inspection:
     """Describe a model and what it becomes. This needs no cargo."""
     return inspection.inspect(*_prepared(model, settings))
 
 
+@stage("writing the crate")
 def crate(
     model: ModelSource | Sequence[ModelSource],
     folder: Location,

@@ -63,6 +63,13 @@ def test_a_second_build_compiles_nothing(programs, exports):
     assert "Compiling" not in cargo(EXAMPLES, "build", "--workspace", **exports).stderr
 
 
+def test_clippy_accepts_them(exports):
+    assert (
+        "warning"
+        not in cargo(EXAMPLES, "clippy", "--workspace", "--all-targets", "--", "-D", "warnings", **exports).stderr
+    )
+
+
 def test_fine_tuning(example, tmp_path):
     assert example("fine-tune", tmp_path / "tuned.bpk") == "before: 1\nafter: 7\nthe frozen layer is unchanged: true\n"
 
@@ -108,9 +115,9 @@ def post(programs):
         (b"\xff", "UTF-8"),
         ([], "needs a string `text`"),
         ({"input_ids": []}, "0 tokens"),
-        ({"input_ids": [1.5]}, "expected u32"),
-        ({"input_ids": [101, 30522]}, "input_ids"),
-        ({"input_ids": [101] * 513}, "513 tokens"),
+        ({"input_ids": [1.5]}, "expected i64"),
+        ({"input_ids": [101, 30522]}, "30522"),
+        ({"input_ids": [101] * 513}, "512"),
     ],
 )
 def test_the_server_answers_a_bad_request_with_400(post, body, problem):

@@ -35,7 +35,8 @@ CONVERSIONS = {"Cast", "DequantizeLinear", "Identity", "Reshape", "Squeeze", "Tr
 def mark_of(model: Model, settings: Settings) -> str:
     """Of the settings, only those count that can give a key of the weights file another meaning."""
     replaced = [(custom.op, custom.domain, custom.node) for custom in settings.custom_ops]
-    choices = [settings.weights_layout, settings.simplify, dict(settings.dims), dict(settings.shapes), replaced]
+    dims = dict(settings.dims) if settings.weights_layout == 1 else {}  # later, fixing a size changes no key
+    choices = [settings.weights_layout, settings.simplify, dims, dict(settings.shapes), replaced]
     functions = [model.functions[name] for name in sorted(model.functions)]
     description = [choices, functions, _described(model.graph, settings, ChainMap(), count())]
     return PREFIX + _digest(json.dumps(description, sort_keys=True, default=_as_json).encode())

@@ -11,7 +11,6 @@ mod minilm {
 }
 
 const LONGEST_REQUEST: u64 = 1 << 20; // bytes
-const MOST_TOKENS: usize = 512;
 
 fn main() -> Result<()> {
     let tokenizer = tokenizers::from_str(include_str!(env!("TOKENIZER")))?;
@@ -42,17 +41,13 @@ fn tokens_of(request: &mut Request, tokenizer: &Tokenizer) -> Result<Vec<i64>> {
         return Ok(encodings[0].ids().iter().map(|&id| id.into()).collect());
     }
     let ids = body.get_mut("input_ids").ok_or("the request needs a string `text`, or `input_ids`")?;
-    let ids: Vec<u32> = serde_json::from_value(ids.take())?;
-    match ids.iter().find(|&&id| tokenizer.id_to_token(id).is_none()) {
-        Some(id) => Err(format!("`input_ids` holds {id}, which is no token").into()),
-        None => Ok(ids.into_iter().map(i64::from).collect()),
-    }
+    Ok(serde_json::from_value(ids.take())?)
 }
 
-/// The mean over the tokens, scaled to length 1.
+/// The mean over the tokens, scaled to length 1. `try_forward` refuses an unknown token, and too many.
 fn embed(model: &minilm::Model, ids: &[i64]) -> Result<Vec<f32>> {
-    if !(1..=MOST_TOKENS).contains(&ids.len()) {
-        return Err(format!("there are {} tokens, not 1 to {MOST_TOKENS}", ids.len()).into());
+    if ids.is_empty() {
+        return Err("0 tokens have no mean".into());
     }
     let input_ids = Tensor::<1, Int>::from_data(ids, (&Device::default(), DType::I64)).unsqueeze();
     let (attention_mask, token_type_ids) = (input_ids.ones_like(), input_ids.zeros_like());
