@@ -87,7 +87,7 @@ def elements(x: Value) -> Array:
     if x.dtype is STRING:
         raise Refusal(string_moves.NOT_FOR_STRINGS)
     if isinstance(x, Constant):
-        return x.array.astype(np.float32 if x.dtype.is_half else x.dtype.held_as.numpy).astype(object)
+        return x.array.astype(np.float32 if x.dtype.is_half else x.dtype.on_device.numpy).astype(object)
     if isinstance(x, Host):
         return x.elements
     if not isinstance(x.size, int) or x.size > 2 * MOST_ON_HOST:
@@ -173,7 +173,7 @@ def _uploaded(x: Value) -> Tensor:
         return _created("empty", device_shape(x.shape), like=x)
     if isinstance(x, Constant) and (x.learned or x.array.size > MOST_IN_A_LITERAL) and x.rank:
         if x.learned or any(x.array.strides):
-            return x.stored if x.dtype is x.dtype.held_as else _decoded(x)
+            return x.stored if x.dtype is x.dtype.on_device else _decoded(x)
         return device_full(x.shape, Constant(x.array.flat[0]))
     if x.size == 1:
         return device_full(x.shape, x)
@@ -198,7 +198,7 @@ def _decoded(x: Constant) -> Tensor:
 
     def make_table() -> Constant:
         codes = np.arange(256, dtype=np.uint8)[:, None] >> shifts & mask
-        return constant(codes.view(x.dtype.numpy), x.dtype.held_as)
+        return constant(codes.view(x.dtype.numpy), x.dtype.on_device)
 
     def pack() -> Constant:
         codes = np.pad(x.array.reshape(-1).view(np.uint8) & mask, (0, -x.array.size % per_byte))

@@ -217,7 +217,7 @@ def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
 
 def cast(x: Value, dtype: DType) -> Value:
     """`x` as `dtype`. To a type that Burn lacks, the values must already be ones that the type has."""
-    source, target = x.dtype.held_as, dtype.held_as
+    source, target = x.dtype.on_device, dtype.on_device
     if x.dtype is dtype:
         return x
     if (folded := fold(("cast", dtype), lambda a: a.astype(source.numpy), x, shape=x.shape, dtype=dtype)) is not None:
@@ -232,8 +232,8 @@ def cast(x: Value, dtype: DType) -> Value:
 def _holds(wide: DType, narrow: DType) -> bool:
     """Whether a cast from `narrow` to `wide` loses nothing, and a further cast cannot tell that it was made."""
     if narrow is BOOL:
-        return wide is wide.held_as
-    if wide.kind != narrow.kind or wide is not wide.held_as or narrow is not narrow.held_as:
+        return wide is wide.on_device
+    if wide.kind != narrow.kind or wide is not wide.on_device or narrow is not narrow.on_device:
         return False
     return wide.bits > narrow.bits and (narrow.is_unsigned or not wide.is_unsigned)
 

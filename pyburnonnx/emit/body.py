@@ -141,7 +141,7 @@ class Body:
                 return f"Tensor::{literals.tensor_arguments(output.dtype, output.rank, self._target.generic)}"
             case "rank":
                 return str(max(output.rank, 1))
-        return self._target.text(f"$DType::{output.dtype.held_as.name}")
+        return self._target.text(f"$DType::{output.dtype.on_device.name}")
 
     def _argument(self, arg: Filling, style: str = "") -> str:
         """Operands are bracketed; the formatter drops the brackets that are not needed."""

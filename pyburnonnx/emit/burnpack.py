@@ -64,7 +64,7 @@ def bytes_of(array: Array, dtype: DType) -> Iterator[memoryview]:
 
 def _stored_type(array: Array, narrow: DType) -> DType:
     """Vectors are too small to matter, and f16 cannot hold every f32."""
-    dtype = DType.of(array.dtype).held_as
+    dtype = DType.of(array.dtype).on_device
     if dtype is not F32 or narrow is F32 or array.ndim < 2:
         return dtype
     return narrow if all(np.abs(chunk).max(initial=0) <= narrow.limits[1] for chunk in _chunks(array)) else F32

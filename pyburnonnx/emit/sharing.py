@@ -62,6 +62,6 @@ def _outline(array: Array) -> object:
 
 def _digest(array: Array) -> object:
     digest = hashlib.sha256()
-    for chunk in bytes_of(array, DType.of(array.dtype).held_as):
+    for chunk in bytes_of(array, DType.of(array.dtype).on_device):
         digest.update(chunk)
     return array.shape, digest.digest()

@@ -105,7 +105,7 @@ class Source:
 def only_f32(weights: Mapping[str, Array]) -> bool:
     """Whether all floats among the weights are f32, so that the loaders can widen a narrower file."""
     dtypes = map(DType.of, {array.dtype for array in weights.values()})
-    return {dtype.held_as for dtype in dtypes if dtype.is_float} == {F32}
+    return {dtype.on_device for dtype in dtypes if dtype.is_float} == {F32}
 
 
 def loaders_context(name: str, weights: Mapping[str, Array], settings: Settings, loading: Loading) -> dict[str, object]:

@@ -69,7 +69,7 @@ class DType(Enum):
         return cls.from_code(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     @property
-    def held_as(self) -> "DType":
+    def on_device(self) -> "DType":
         """The type itself if Burn has it, else the next wider one, which holds its values exactly."""
         if self.is_float and self.bits < 16:
             return DType.F32

@@ -23,7 +23,7 @@ class Scalar(Variable):
     def __init__(self, dtype: DType | None = None, bounds: Bounds | None = None, hint: str = "") -> None:
         super().__init__(hint)
         self.is_size = dtype is None
-        self.dtype = dtype.held_as if dtype else I64
+        self.dtype = dtype.on_device if dtype else I64
         self.bounds = bounds or ((0, LONGEST_AXIS) if self.is_size else I64_RANGE)
         self.label = ""  # the name that the model gives to this axis of an input
         self.same_as = self  # an earlier input axis that `forward` checks it against

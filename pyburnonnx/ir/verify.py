@@ -60,7 +60,7 @@ def _homes(op: Op) -> Iterator[str]:
                 yield "an operand is still a constant or on the host"
             case list():
                 yield "an operand is a list, which hides its variables"
-            case Native(Scalar() as scalar, dtype) if scalar.dtype is not dtype.held_as:
+            case Native(Scalar() as scalar, dtype) if scalar.dtype is not dtype.on_device:
                 yield "a scalar is not of its declared type"
 
 
@@ -90,9 +90,9 @@ def _type(x: Argument) -> Type:
     """What must be the same for one value to stand for another: the dtype and the rank on the device."""
     match x:
         case Tensor():
-            return x.dtype.held_as, max(x.rank, 1)
+            return x.dtype.on_device, max(x.rank, 1)
         case Scalar() | Native():
-            return x.dtype.held_as, None
+            return x.dtype.on_device, None
     return type(x), None
 
 
@@ -114,11 +114,11 @@ def _expected_types(op: Op, node: Node) -> list[Type] | None:
         case ops.Cast(x) | ops.IntegerLinear(x):
             return [(dtype, _rank(x))]
         case ops.ReshapeTo(x, shape):
-            return [(x.dtype.held_as, len(shape))]
+            return [(x.dtype.on_device, len(shape))]
         case ops.Reshape(x):
-            return [(x.dtype.held_as, rank)]
+            return [(x.dtype.on_device, rank)]
         case ops.Gather(x, _, indices):
-            return [(x.dtype.held_as, x.rank + indices.rank - 1)]
+            return [(x.dtype.on_device, x.rank + indices.rank - 1)]
         case If() | IfPresent():
             return list(map(_type, node.blocks[0].results))
         case Loop(_, initial):
@@ -138,7 +138,7 @@ def _alike(a: Sequence[Argument], b: Sequence[Argument]) -> bool:
 
 
 def _one_dtype(tensors: Iterable[Tensor | None]) -> bool:
-    return len({x.dtype.held_as for x in tensors if x is not None}) == 1
+    return len({x.dtype.on_device for x in tensors if x is not None}) == 1
 
 
 def _operands_fit(op: Op, node: Node) -> bool:

@@ -98,7 +98,7 @@ def expm1(x: Value) -> Value:
 
 @operator("IsInf")
 def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
-    x = cast(x, x.dtype.held_as)
+    x = cast(x, x.dtype.on_device)
     if detect_negative and detect_positive:
         return each.is_inf(x)
     if detect_negative or detect_positive:

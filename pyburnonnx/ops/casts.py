@@ -24,13 +24,13 @@ def convert(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> 
         return as_strings(x)
     if x.dtype is STRING:
         x = as_numbers(x, dtype)
-    if dtype is dtype.held_as or dtype is x.dtype:
+    if dtype is dtype.on_device or dtype is x.dtype:
         return cast(x, dtype)
     if dtype.is_int:
         low, high = dtype.limits
         if x.dtype.is_float:
             # onnxruntime rounds halves away from zero. ONNX leaves a float out of range undefined; its cases expect 0.
-            x = cast(x, x.dtype.held_as)
+            x = cast(x, x.dtype.on_device)
             x = where((x > low - 0.5) & (x < high + 0.5), x, 0)
             return cast(cast(x * 2, I32) - cast(x, I32), dtype)
         return cast(each.remainder(cast(x, I32) - low, high - low + 1) + low, dtype)
@@ -96,10 +96,10 @@ def bit_cast(x: Value, *, to: int) -> Value:
         return x
     if (folded := fold(("view", dtype), lambda a: a.view(dtype.numpy), x, shape=x.shape, dtype=dtype)) is not None:
         return folded
-    if x.dtype is not x.dtype.held_as:
-        raise Refusal(f"Burn holds {x.dtype} as {x.dtype.held_as}, so its bits are not at hand")
-    if dtype is not dtype.held_as:
-        table = constant(np.arange(256, dtype=np.uint8).view(dtype.numpy), dtype.held_as)
+    if x.dtype is not x.dtype.on_device:
+        raise Refusal(f"Burn holds {x.dtype} as {x.dtype.on_device}, so its bits are not at hand")
+    if dtype is not dtype.on_device:
+        table = constant(np.arange(256, dtype=np.uint8).view(dtype.numpy), dtype.on_device)
         return cast(take(table, 0, cast(bit_cast(x, to=U8.value), I32)), dtype)
     if dtype is BOOL:
         return cast(bit_cast(x, to=U8.value), BOOL)

@@ -84,7 +84,7 @@ def dequantize(
 ) -> Value:
     check.count("zero point", zero, scale.size, 1)
     shaped = functools.partial(spread, x=x, axis=axis, block_size=block_size)
-    dtype = DType.from_code(output_dtype) if output_dtype else scale.dtype.held_as
+    dtype = DType.from_code(output_dtype) if output_dtype else scale.dtype.on_device
     return cast(centred(x, zero, shaped) * _beside(x, shaped(cast(scale, F32))), dtype)
 
 
@@ -103,7 +103,7 @@ def quantize(
 ) -> Value:
     check.count("zero point", zero, scale.size, 1)
     usual_dtype = U8 if zero is None else zero.dtype
-    usual_precision = scale.dtype.held_as if scale.dtype.is_float else F32
+    usual_precision = scale.dtype.on_device if scale.dtype.is_float else F32
     dtype = DType.from_code(output_dtype) if output_dtype else usual_dtype
     working = DType.from_code(precision) if precision else usual_precision
     steps = cast(cast(x, working) / spread(cast(scale, working), x, axis, block_size), F32)

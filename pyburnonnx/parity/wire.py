@@ -40,7 +40,7 @@ def encode(value: object, port: Port, depth: int = 0) -> Encoded:
     array = np.asarray(value)
     if array.ndim != len(port.shape) or not _can_stand_for(array, port.dtype):
         raise UsageError(f"input {quoted(port.name)} must be {port}, not {array.dtype} {list(array.shape)}")
-    in_burn = port.dtype.held_as
+    in_burn = port.dtype.on_device
     return {"Tensor": (in_burn.name, array.shape, array.astype(in_burn.numpy).tobytes())}
 
 

@@ -96,7 +96,7 @@ def _(op: ops.LeakyRelu, outputs: Outputs) -> Expression:
 
 @spell.register
 def _(op: ops.Cast, outputs: Outputs) -> Expression:
-    source, target = op.x.dtype.held_as, tensor_of(outputs).dtype.held_as
+    source, target = op.x.dtype.on_device, tensor_of(outputs).dtype.on_device
     if source is target:
         return rust("{}", op.x)
     if target is BOOL:

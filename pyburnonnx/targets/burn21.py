@@ -41,7 +41,7 @@ def spell(op: Op, outputs: Outputs) -> Expression | None:
         case ops.Crop() | ops.Concat() | ops.Helper("slice_axis" | "join"), _:
             result = burn.tensor_of(outputs)
             # An empty result would come back in the device's default type.
-            if result.dtype.held_as not in (F32, BOOL) and not sizes.positive(*result.shape):
+            if result.dtype.on_device not in (F32, BOOL) and not sizes.positive(*result.shape):
                 return burn.spell(op, outputs).then(".cast({dtype})")
     return None
 

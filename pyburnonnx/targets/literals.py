@@ -69,7 +69,7 @@ def polynomial(size: Size, rust: str, spell: Callable[[Scalar], str]) -> str:
 
 
 def scalar_type(dtype: DType) -> str:
-    return ("half::" if dtype.is_half else "") + dtype.held_as.name.lower()
+    return ("half::" if dtype.is_half else "") + dtype.on_device.name.lower()
 
 
 def type_of_scalar(x: Scalar) -> str:
@@ -116,7 +116,7 @@ def type_of(x: Argument) -> str:
 
 def creation_options(dtype: DType, device: str) -> str:
     """Bools take the device's own storage, which differs among backends."""
-    return device if dtype is BOOL else f"({device}, $DType::{dtype.held_as.name})"
+    return device if dtype is BOOL else f"({device}, $DType::{dtype.on_device.name})"
 
 
 def grouped(parts: list[str]) -> str:

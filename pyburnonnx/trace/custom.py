@@ -70,7 +70,7 @@ def _attribute(name: str, value: object) -> Argument:
 def _declared(text: str) -> tuple[DType, OpenShape]:
     name, _, rank = text.partition(":")
     dtypes = {
-        spelling: dtype for dtype in DType if dtype is dtype.held_as for spelling in (str(dtype), dtype.name.lower())
+        spelling: dtype for dtype in DType if dtype is dtype.on_device for spelling in (str(dtype), dtype.name.lower())
     }
     if name not in dtypes or not re.fullmatch("[0-9]{1,2}", rank):
         raise UsageError(f"{quoted(text)} is not a type and a rank, such as float32:2")

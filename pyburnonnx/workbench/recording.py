@@ -71,12 +71,12 @@ class Recorder:
         if rust.startswith("Vec"):
             items = [] if value is None or isinstance(value, dict) else value
             return f"vec![{', '.join(self.argument(item, port, item_type) for item in items)}]"
-        array = np.asarray(value).astype(port.dtype.held_as.numpy)
+        array = np.asarray(value).astype(port.dtype.on_device.numpy)
         if not rust.startswith("Tensor"):
             numbers = [literals.typed_number(element, port.dtype) for element in array.flat]
             return f"[{', '.join(numbers)}]" if rust.startswith("[") else numbers[0]
         shape = list(array.shape) or [1]
-        dtype = "DType::U8" if port.dtype is BOOL else f"DType::{port.dtype.held_as.name}"
+        dtype = "DType::U8" if port.dtype is BOOL else f"DType::{port.dtype.on_device.name}"
         data = f"data({self._bytes(array)}, &{shape}, {dtype})"
         if port.dtype is BOOL:
             return f"Tensor::from_data({data}.convert::<bool>(), device)"

@@ -141,5 +141,5 @@ def _tensor_check(field: Field, tensor: str, own: list[str], shape: list[str]) -
     borrowed = tensor if tensor == "item" else f"&{tensor}"
     if set(own) - {"_"}:
         yield f"let [{', '.join(own)}] = sizes_of({borrowed});"
-    dtype = f"{tensor}.dtype()" if field.port.dtype is BOOL else f"DType::{field.port.dtype.held_as.name}"
+    dtype = f"{tensor}.dtype()" if field.port.dtype is BOOL else f"DType::{field.port.dtype.on_device.name}"
     yield f"check_tensor({field.label}, {borrowed}, {dtype}, [{', '.join(shape)}])?;"

@@ -57,7 +57,7 @@ def _groups(run: list[Node], uses: Counter[Variable]) -> Iterator[list[Node]]:
 def _is_worth_keeping(weights: list[Stored], result: Tensor) -> bool:
     return (
         len(weights) <= MOST_SOURCES
-        and any(x.dtype.held_as is not F32 for x in weights)
+        and any(x.dtype.on_device is not F32 for x in weights)
         and result.dtype is F32
         and isinstance(result.size, int)
         and result.size <= MOST_GROWTH * sum(x.constant.array.size for x in weights)

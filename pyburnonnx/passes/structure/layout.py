@@ -54,7 +54,7 @@ def variant(op: Op, output: Tensor, settings: Settings) -> Hashable:
         case Conv(_, Stored()):
             return _is_wide(op)
         case Crop() | Concat() | Helper("slice_axis" | "join") if settings.burn is BurnVersion.V0_21:
-            return output.dtype.held_as not in (F32, BOOL) and not sizes.positive(*output.shape)
+            return output.dtype.on_device not in (F32, BOOL) and not sizes.positive(*output.shape)
     return None
 
 
