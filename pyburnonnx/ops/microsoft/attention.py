@@ -24,9 +24,9 @@ from pyburnonnx.algebra.pointwise import as_indices, as_value, cast, where
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.scalars import Dim
 from pyburnonnx.ir.values import Value
+from pyburnonnx.ops import check
 from pyburnonnx.ops.indexing import take_along
 from pyburnonnx.ops.microsoft.checks import (
-    check,
     check_ranks,
     check_shapes,
     check_together,
@@ -69,7 +69,7 @@ class Scoring:
         check_attention_bias(self.bias, query)
         terms = []
         if self.bias is not None:
-            check(may_equal(self.bias.shape[3], keys), "its attention_bias does not fit its keys")
+            check.that(may_equal(self.bias.shape[3], keys), "its attention_bias does not fit its keys")
             terms.append(self.bias)
         if self.mask is not None:
             visible = _visible(self.mask, batch, length, keys)
@@ -88,14 +88,14 @@ def _visible(mask: Value, batch: Dim, length: Dim, keys: Dim) -> Value:
         return _within_ranges(mask, batch, keys)
     visible = unsqueeze(mask, *range(1, 5 - mask.rank)) > 0
     fits = all(size == 1 or may_equal(size, needed) for size, needed in zip(visible.shape, (batch, 1, length, keys)))
-    check(fits, "its mask does not fit its queries and keys")
+    check.that(fits, "its mask does not fit its queries and keys")
     return visible
 
 
 def _within_ranges(mask: Value, batch: Dim, keys: Dim) -> Value:
     """`mask` begins with where each row's keys end. If it has two numbers for each row, their starts follow."""
     is_valid = any(may_equal(mask.size, size) for size in (batch, 2 * batch, 3 * batch + 2))
-    check(is_valid, f"its mask has {mask.size} numbers for a batch of {batch}")
+    check.that(is_valid, f"its mask has {mask.size} numbers for a batch of {batch}")
     place = arange(keys, mask.dtype)
     ends = along(crop(mask, 0, 0, batch), 0, 4)
     has_starts = not declared_equal(mask.size, batch) and sizes.equal(mask.size, 2 * batch)
@@ -121,7 +121,7 @@ def _self_attention(
         is_valid = len(widths) == 3 and min(widths) > 0 and may_equal(sum(widths), projected.shape[2])
     else:
         is_valid = not isinstance(projected.shape[2], int) or projected.shape[2] % 3 == 0
-    check(is_valid, "its weights do not split into those of a query, a key and a value")
+    check.that(is_valid, "its weights do not split into those of a query, a key and a value")
     parts = split(projected, 2, widths) if widths else chunks(projected, 2, 3)
     query, key, value = (split_heads(part, heads) for part in parts)
     if past is not None:
@@ -230,11 +230,11 @@ def multi_head_attention(
 def _unpacked(query: Value, key: Value | None, value: Value | None) -> list[Value]:
     """The query, the key and the value, of which one input may have two or all."""
     if key is None:
-        check(value is None and query.rank == 5 and may_equal(query.shape[3], 3), "it has no key")
+        check.that(value is None and query.rank == 5 and may_equal(query.shape[3], 3), "it has no key")
         return [flatten(pick(query, 3, k), 1, 2) for k in range(3)]
     check_ranks(3, query=query)
     if value is None:
-        check(key.rank == 5 and may_equal(key.shape[3], 2), "it has no value")
+        check.that(key.rank == 5 and may_equal(key.shape[3], 2), "it has no value")
         return [query, *(flatten(pick(key, 3, k), 1, 2) for k in range(2))]
     check_ranks(3, 4, key=key)
     check_ranks(key.rank, value=value)

@@ -11,7 +11,8 @@ from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import F32, I32, U8
 from pyburnonnx.ir.ops import Gather, PackedLinear
 from pyburnonnx.ir.values import Value
-from pyburnonnx.ops.microsoft.checks import check, check_ranks, check_shapes, may_equal
+from pyburnonnx.ops import check
+from pyburnonnx.ops.microsoft.checks import check_ranks, check_shapes, may_equal
 from pyburnonnx.ops.quantization import spread
 from pyburnonnx.ops.registry import MICROSOFT, one_of, operator
 
@@ -28,7 +29,7 @@ NF4 = np.array(
 
 
 def _check_block_size(size: int) -> None:
-    check(size >= 16 and size.bit_count() == 1, f"its block_size, {size}, is not a power of two from 16 on")
+    check.that(size >= 16 and size.bit_count() == 1, f"its block_size, {size}, is not a power of two from 16 on")
 
 
 def _decoded(packed: Value, table: Value) -> Value:
@@ -64,8 +65,8 @@ def matmul_n_bits(
     one_of("weight_prepacked", weight_prepacked, [0])
     per_byte = one_of("bits", bits, PER_BYTE)
     _check_block_size(block_size)
-    check(min(K, N) > 0, "its K or its N is not positive")
-    check(a.rank > 0 and may_equal(a.shape[-1], K), f"its input does not have {K} features")
+    check.that(min(K, N) > 0, "its K or its N is not positive")
+    check.that(a.rank > 0 and may_equal(a.shape[-1], K), f"its input does not have {K} features")
     check_shapes(N, bias=bias)
     if b.size == 0:
         return full(a.shape_with(-1, N), 0, a.dtype) + (0 if bias is None else bias)
@@ -106,7 +107,7 @@ def matmul_bnb4(
     one_of("transB", transB, [1])  # 0 is for the backward pass of training
     levels = one_of("quant_type", quant_type, {0: FP4, 1: NF4})
     _check_block_size(block_size)
-    check(min(K, N) > 0, "its K or its N is not positive")
+    check.that(min(K, N) > 0, "its K or its N is not positive")
     check_shapes(-(-K * N // 2), B=flatten(b))
     check_shapes(-(-K * N // block_size), absmax=flatten(scales))
     high_bits_first = constant(levels[(EVERY_BYTE >> [4, 0]) % 16], F32)
@@ -150,7 +151,7 @@ def gather_block_quantized(
     shape = data.shape_with(-1, data.shape[-1] * per_byte)
     needed = [*shape[:axis], sizes.ceil_div(shape[axis], block_size) if block_size else 1, *shape[axis + 1 :]]
     fits = all(may_equal(a, b) or (a == 1 and k != axis) for k, (a, b) in enumerate(zip(scales.shape, needed)))
-    check(fits, "its scales do not fit its data")
+    check.that(fits, "its scales do not fit its data")
     # Unless blocks lie along the gathered axis, only the chosen slices are dequantised.
     gathers_first = gather_axis != axis
 

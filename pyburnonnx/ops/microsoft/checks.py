@@ -4,18 +4,14 @@ from pyburnonnx.errors import Refusal
 from pyburnonnx.ir import assumptions
 from pyburnonnx.ir.scalars import Dim, Size
 from pyburnonnx.ir.values import Value
-
-
-def check(valid: bool, fault: str) -> None:
-    if not valid:
-        raise Refusal(f"{fault}, so the model is invalid")
+from pyburnonnx.ops import check
 
 
 def check_ranks(*ranks: int, **operands: Value | None) -> None:
     """Each operand that is present has one of these ranks."""
     for name, x in operands.items():
         if x is not None:
-            check(x.rank in ranks, f"its {name} has rank {x.rank} and not {' or '.join(map(str, ranks))}")
+            check.that(x.rank in ranks, f"its {name} has rank {x.rank} and not {' or '.join(map(str, ranks))}")
 
 
 def check_shapes(*shape: Dim, **operands: Value | None) -> None:
@@ -23,13 +19,13 @@ def check_shapes(*shape: Dim, **operands: Value | None) -> None:
     check_ranks(len(shape), **operands)
     for name, x in operands.items():
         for axis, (size, needed) in enumerate(zip(() if x is None else x.shape, shape)):
-            check(may_equal(size, needed), f"axis {axis} of its {name} has size {size} and not {needed}")
+            check.that(may_equal(size, needed), f"axis {axis} of its {name} has size {size} and not {needed}")
             assumptions.equal(size, needed)
 
 
 def check_together(**operands: Value | None) -> None:
     """All of these optional operands are present, or none."""
-    check(len({x is None for x in operands.values()}) == 1, f"it has only some of {', '.join(operands)}")
+    check.that(len({x is None for x in operands.values()}) == 1, f"it has only some of {', '.join(operands)}")
 
 
 def unsupported(feature: str) -> Refusal:

@@ -8,10 +8,10 @@ from pyburnonnx.algebra.movement import flatten, move_axis, repeat, reshape, swa
 from pyburnonnx.algebra.pointwise import clip, sigmoid, tanh
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.values import Value
-from pyburnonnx.ops import activations
+from pyburnonnx.ops import activations, check
 from pyburnonnx.ops.convolution import Geometry, conv
 from pyburnonnx.ops.matrices import gemm
-from pyburnonnx.ops.microsoft.checks import check, check_shapes, may_equal
+from pyburnonnx.ops.microsoft.checks import check_shapes, may_equal
 from pyburnonnx.ops.registry import MICROSOFT, one_of, operator
 
 Activations = dict[str, tuple[Callable[..., Value], list[str]]]  # each function, and the names of its parameters
@@ -65,7 +65,7 @@ def bias_softmax(x: Value, bias: Value, *, is_inner_broadcast: int, axis: int = 
     rows = flatten(x, x.axis(axis))
     biases = reshape(bias, (sizes.floor_div(bias.size, rows.shape[1]), rows.shape[1]))
     count = sizes.floor_div(rows.shape[0], biases.shape[0])
-    check(may_equal(count * biases.shape[0], rows.shape[0]), "its bias does not repeat to fill its input")
+    check.that(may_equal(count * biases.shape[0], rows.shape[0]), "its bias does not repeat to fill its input")
     return reshape(network.softmax(rows + repeat(biases, 0, count, each=bool(is_inner_broadcast)), 1), x.shape)
 
 
@@ -85,7 +85,7 @@ def fused_matmul(
         return swap_axes(x) if transposed and x.rank > 1 else x
 
     if transBatchA or transBatchB:
-        check(a.rank == b.rank > 2, "it transposes the batch of operands that have none, or differ in rank")
+        check.that(a.rank == b.rank > 2, "it transposes the batch of operands that have none, or differ in rank")
     return network.matmul(arranged(a, transA, transBatchA), arranged(b, transB, transBatchB)) * alpha
 
 
@@ -103,7 +103,7 @@ def fused_conv(
 ) -> Value:
     function, names = one_of("activation", activation, AFTER_CONV)
     parameters = dict(zip(names, activation_params or []))
-    check(len(parameters) == len(names), f"its activation needs {len(names)} activation_params")
+    check.that(len(parameters) == len(names), f"its activation needs {len(names)} activation_params")
     y = conv(x, weight, bias, group=group, **geometry)
     check_shapes(*y.shape, summand=residual)
     activated: Value = function(y if residual is None else y + residual, **parameters)
@@ -128,7 +128,7 @@ def fused_gemm(
     function, names = one_of("activation", activation, AFTER_GEMM)
     given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
     for name in names:
-        check(given[name] is not None, f"its activation needs activation_{name}")
+        check.that(given[name] is not None, f"its activation needs activation_{name}")
     y = gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
     activated: Value = function(y, **{name: given[name] for name in names})
     return activated

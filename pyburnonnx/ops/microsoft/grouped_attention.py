@@ -23,9 +23,9 @@ from pyburnonnx.ir.builder import builder
 from pyburnonnx.ir.ops import UpdateCache
 from pyburnonnx.ir.scalars import Dim
 from pyburnonnx.ir.values import Value
+from pyburnonnx.ops import check
 from pyburnonnx.ops.indexing import take_along
 from pyburnonnx.ops.microsoft.checks import (
-    check,
     check_ranks,
     check_shapes,
     check_together,
@@ -88,22 +88,24 @@ def group_query_attention(
         query_seqlens=query_lengths,
     )
     one_of("qk_output", qk_output, [0, BEFORE_SOFTMAX, AFTER_SOFTMAX])
-    check(one_of("causal", causal, [0, 1]) == 1 or local_window_size < 0, "it has a local window but is not causal")
+    check.that(
+        one_of("causal", causal, [0, 1]) == 1 or local_window_size < 0, "it has a local window but is not causal"
+    )
     check_together(past_key=past_key, past_value=past_value)
     check_shapes(num_heads, head_sink=sink)
     query, key, value = _in_heads(query, key, value, num_heads, kv_num_heads)
     check_attention_bias(attention_bias, query)
-    check(may_equal(last_places.size, query.shape[0]), "its seqlens_k does not have one number for each row")
+    check.that(may_equal(last_places.size, query.shape[0]), "its seqlens_k does not have one number for each row")
 
     length, longest = query.shape[2], sizes.as_size(item(total_length))
     ends = along(as_indices(flatten(last_places)) + 1, 0, 4)
     own = _starts(ends, length, longest) + along(arange(length), 2, 4)
     # A layer that shares another's cache has no new keys.
     new_keys = length if declared_equal(key.shape[2], length) else key.shape[2]
-    check(new_keys == 0 or may_equal(new_keys, length), "it has neither one new key for each query nor none")
+    check.that(new_keys == 0 or may_equal(new_keys, length), "it has neither one new key for each query nor none")
     _note_lengths(query, key, past_key, past_value, last_places, longest)
     if do_rotary == 1:
-        check(cos is not None and sin is not None, "it has do_rotary without the tables")
+        check.that(cos is not None and sin is not None, "it has do_rotary without the tables")
     if do_rotary == 1 and cos is not None and sin is not None:
         check_tables(cos, sin)
         assumptions.at_most(longest, cos.shape[0])
@@ -116,7 +118,7 @@ def group_query_attention(
 
     has_sink = sink is not None or smooth_softmax == 1
     is_plain = softcap <= 0 and not has_sink and not qk_output
-    check(is_plain or local_window_size != 0, "its local window is empty")
+    check.that(is_plain or local_window_size != 0, "its local window is empty")
     place = arange(key.shape[2])
     # onnxruntime's two kernels differ on where the window of a query in the padding ends.
     if is_plain or length == 1 or not causal:
@@ -156,7 +158,9 @@ def _refuse_unsupported(is_quantised: bool, sliding_window_cache: int, **inputs:
 
 def _in_heads(query: Value, key: Value | None, value: Value | None, heads: int, key_heads: int) -> list[Value]:
     """The query, the key and the value, which may all be in `query`."""
-    check(key_heads > 0 and heads > 0 and heads % key_heads == 0, "its num_heads is no multiple of its kv_num_heads")
+    check.that(
+        key_heads > 0 and heads > 0 and heads % key_heads == 0, "its num_heads is no multiple of its kv_num_heads"
+    )
     check_together(key=key, value=value)
     check_ranks(3, query=query, key=key, value=value)
     if key is None or value is None:

@@ -11,9 +11,9 @@ from pyburnonnx.algebra.windows import Window
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import F32
 from pyburnonnx.ir.values import Value
-from pyburnonnx.ops import activations, pooling
+from pyburnonnx.ops import activations, check, pooling
 from pyburnonnx.ops.convolution import Geometry
-from pyburnonnx.ops.microsoft.checks import check, check_ranks, check_together, may_equal
+from pyburnonnx.ops.microsoft.checks import check_ranks, check_together, may_equal
 from pyburnonnx.ops.quantization import (
     dequantize,
     matmul_integer,
@@ -26,7 +26,9 @@ from pyburnonnx.ops.registry import MICROSOFT, operator
 
 
 def _check_scalars(*parameters: Value | None) -> None:
-    check(all(x is None or may_equal(x.size, 1) for x in parameters), "a scale or a zero point is not a single value")
+    check.that(
+        all(x is None or may_equal(x.size, 1) for x in parameters), "a scale or a zero point is not a single value"
+    )
 
 
 def _real(x: Value, scale: Value, zero: Value | None) -> Value:
@@ -41,7 +43,7 @@ def _quantized_like(x: Value, y: Value, scale: Value, zero: Value | None) -> Val
 
 def _on_images(function: Callable[[Value], Value], x: Value, channels_last: int) -> Value:
     """`function` takes and gives images with their channels first."""
-    check(x.rank > 2, "its input has no spatial axis")
+    check.that(x.rank > 2, "its input has no spatial axis")
     return move_axis(function(move_axis(x, -1, 1)), 1, -1) if channels_last else function(x)
 
 
@@ -96,7 +98,7 @@ _register_binary("QLinearMul", mul)
 @operator("QLinearConcat", domain=MICROSOFT)
 def qlinear_concat(scale: Value, zero: Value, *triples: Value, axis: int) -> Value:
     is_complete = len(triples) > 0 and len(triples) % 3 == 0 and all(x is not None for x in triples)
-    check(is_complete, "not every tensor that it joins has a scale and a zero point")
+    check.that(is_complete, "not every tensor that it joins has a scale and a zero point")
     parts = [_real(*triples[k : k + 3]) for k in range(0, len(triples), 3)]
     return _quantized_like(zero, concat(parts, axis), scale, zero)
 
@@ -137,7 +139,7 @@ def qlinear_average_pool(
     count_include_pad: int = 0,
     **geometry: Unpack[Geometry],
 ) -> Value:
-    check("dilations" not in geometry, "it has dilations")
+    check.that("dilations" not in geometry, "it has dilations")
     average = partial(pooling.average_pool, count_include_pad=count_include_pad, **geometry)
     auto_pad = geometry.get("auto_pad", "NOTSET")
 
@@ -225,7 +227,7 @@ def matmul_to_float(
     b_zero: Value | None = None,
     bias: Value | None = None,
 ) -> Value:
-    check(a.rank > 0 and b.rank > 0, "it multiplies a scalar as a matrix")
+    check.that(a.rank > 0 and b.rank > 0, "it multiplies a scalar as a matrix")
     y = cast(cast(matmul_integer(a, b, a_zero, b_zero), F32) * cast(a_scale * b_scale, F32), a_scale.dtype)
     return y if bias is None else y + bias
 

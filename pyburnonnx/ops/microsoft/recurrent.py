@@ -11,8 +11,9 @@ from pyburnonnx.algebra.pointwise import clip as clamp
 from pyburnonnx.algebra.reduction import greatest
 from pyburnonnx.ir.scalars import Dim
 from pyburnonnx.ir.values import Value
+from pyburnonnx.ops import check
 from pyburnonnx.ops.indexing import reverse_sequence
-from pyburnonnx.ops.microsoft.checks import check, check_ranks, check_shapes
+from pyburnonnx.ops.microsoft.checks import check_ranks, check_shapes
 from pyburnonnx.ops.microsoft.qlinear import dynamic_matmul
 from pyburnonnx.ops.recurrent import activations_named
 from pyburnonnx.ops.registry import MICROSOFT, one_of, operator
@@ -102,7 +103,7 @@ def dynamic_lstm(
     check_shapes(count, batch, size, initial_h=h, initial_c=c)
     check_shapes(batch, sequence_lens=lengths)
     names = activations or ["sigmoid", "tanh", "tanh"] * count
-    check(len(names) == 3 * count, "it does not have three activations for each direction")
+    check.that(len(names) == 3 * count, "it does not have three activations for each direction")
     functions = list(activations_named(names, activation_alpha or [], activation_beta or []))
     if lengths is not None:
         lengths = unsqueeze(as_indices(lengths), 1)

@@ -6,7 +6,8 @@ from pyburnonnx.algebra.movement import concat, crop, pick, reshape, stack, take
 from pyburnonnx.ir import sizes
 from pyburnonnx.ir.scalars import Dim
 from pyburnonnx.ir.values import Value
-from pyburnonnx.ops.microsoft.checks import check, check_ranks, check_shapes, may_equal
+from pyburnonnx.ops import check
+from pyburnonnx.ops.microsoft.checks import check_ranks, check_shapes, may_equal
 from pyburnonnx.ops.microsoft.heads import merge_heads, split_heads
 from pyburnonnx.ops.registry import MICROSOFT, operator
 
@@ -46,10 +47,14 @@ def rotary_embedding(
     check_ranks(3, 4, input=x)
     check_ranks(0, 1, 2, position_ids=places)
     check_tables(cos, sin)
-    check(rotary_embedding_dim >= 0 and rotary_embedding_dim % 2 == 0, "its rotary_embedding_dim is odd or negative")
+    check.that(
+        rotary_embedding_dim >= 0 and rotary_embedding_dim % 2 == 0, "its rotary_embedding_dim is odd or negative"
+    )
     width = rotary_embedding_dim or 2 * cos.shape[1]
     heads = x if x.rank == 4 else split_heads(x, num_heads or sizes.floor_div(x.shape[2], width))
-    check(bool(rotary_embedding_dim) or may_equal(width, heads.shape[3]), "its tables are not half as wide as a head")
+    check.that(
+        bool(rotary_embedding_dim) or may_equal(width, heads.shape[3]), "its tables are not half as wide as a head"
+    )
     if places.rank < 2:
         places = unsqueeze(arange(heads.shape[2]) + reshape(places, ()), 0)
     else:
