@@ -147,11 +147,7 @@ pub mod named_values {
 
     impl Model {
         /// [`Model::forward`] with named values, and an error for inputs that the model cannot take.
-        #[allow(
-            clippy::nonminimal_bool,
-            clippy::int_plus_one,
-            clippy::manual_range_contains
-        )]
+        #[allow(clippy::all)]
         pub fn try_forward(&self, inputs: Inputs) -> Result<Outputs, InputError> {
             let [batch, _, height, width] = sizes_of(&inputs.image);
             check_tensor("image", &inputs.image, DType::F32, [batch, 3, height, width])?;
