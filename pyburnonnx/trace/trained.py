@@ -13,8 +13,7 @@ from pyburnonnx.ir.dtypes import Array
 ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Exp", "Sigmoid", "Softplus", "Tanh"}
 ATTRIBUTE_PATH = re.compile(r"[A-Za-z]\w*(\.\w+)*")  # as PyTorch names a parameter
 MADE_BY_EXPORTER = re.compile(r"const|tensor|tmp_|ortshared|^(onnx|val|p2o)|_default$|_\d+$", re.IGNORECASE)
-# Those of GELU, hard swish and their like.
-FORMULAS = np.array([0.5, 1, 2, 3, 6, 1 / 6, 0.044715, 2**0.5, 0.5**0.5, (2 / np.pi) ** 0.5], np.float32)
+FORMULAS = (np.float32(0.044715), np.float32((2 / np.pi) ** 0.5))  # of GELU
 LARGEST_EPSILON, SMALLEST_MASK = 1e-3, 1e4
 
 
@@ -30,4 +29,12 @@ def _looks_trained(name: str, array: Array) -> bool:
     if not ATTRIBUTE_PATH.fullmatch(name) or MADE_BY_EXPORTER.search(name):
         return False
     belongs_to_module, value = "." in name, np.float32(array.item())
-    return belongs_to_module or (value not in FORMULAS and LARGEST_EPSILON < abs(float(value)) < SMALLEST_MASK)
+    return belongs_to_module or not _is_of_a_formula(abs(value))
+
+
+def _is_of_a_formula(value: np.float32) -> bool:
+    if not LARGEST_EPSILON < value < SMALLEST_MASK or value in FORMULAS:
+        return True
+    # The root of a whole number, or its reciprocal, such as 0.5 or the scale of attention.
+    whole = round(max(float(value), 1 / float(value)) ** 2)
+    return value in (np.float32(whole**0.5), np.float32(whole**-0.5))
