@@ -56,11 +56,16 @@ class Conversion:
         embedded_path: str = '"model.bpk"',
         strategy: LoadStrategy | None = None,
         marking: str | None = None,
+        named_values: bool = True,
     ) -> str:
-        """`marking` is a value of the model; the statement that computes it gets a mark before it."""
+        """`marking` is a value of the model; the statement that computes it gets a mark before it.
+
+        A program that only calls `forward` compiles sooner without `named_values`.
+        """
         source = self.source if marking is None else Source(self.program, self.tree, self.settings, marking)
         strategy = strategy or self.settings.load_strategy
-        return source.text(self.model.name, Loading(strategy, weights_path, embedded_path, self.weights_mark))
+        loading = Loading(strategy, weights_path, embedded_path, self.weights_mark)
+        return source.pieces(self.model.name, loading, named_values).joined()
 
     def weights(self) -> Content:
         if self.settings.weights is not WeightType.F32 and not self.source.only_f32:

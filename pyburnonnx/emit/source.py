@@ -62,10 +62,7 @@ class Source:
     def only_f32(self) -> bool:
         return only_f32(self._weights)
 
-    def text(self, model_name: str, loading: Loading) -> str:
-        return self.pieces(model_name, loading).joined()
-
-    def pieces(self, model_name: str, loading: Loading) -> Pieces:
+    def pieces(self, model_name: str, loading: Loading, named_values: bool = True) -> Pieces:
         needs: set[str] = set()
 
         def use(name: str) -> str:
@@ -90,7 +87,10 @@ class Source:
             context = loaders_context("Model", self._weights, self._settings, loading)
             additions["loaders"] = code_of("loaders.rs.j2", **context)
         crates, imports, helpers = self._target.support(needs)
-        module_name = Unique([identifier(path.stem) for path in self._settings.includes])
+        modules = {}
+        if named_values:
+            unique = Unique([identifier(path.stem) for path in self._settings.includes])
+            modules[unique("named_values")] = formatted(interface(self._program, self._settings))
         return Pieces(
             header=f"// Generated from ONNX {literals.string(model_name)} by pyburnonnx {VERSION}\n",
             crates=[*crates, "std"] if loading.strategy is LoadStrategy.FILE else crates,
@@ -98,7 +98,7 @@ class Source:
             structs=structs,
             additions=additions,
             helpers=[*helpers, *map(_read_rust, self._settings.includes)],
-            modules={module_name("named_values"): formatted(interface(self._program, self._settings))},
+            modules=modules,
         )
 
 

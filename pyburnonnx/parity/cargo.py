@@ -37,7 +37,8 @@ def build_program(
     crate = cache.folder() / "crates" / f"{burn}-{backend}"
     context = {"burn": burn.value, "backend": backend.value, "kernels": kernels, "optimised": optimised}
     sources: dict[Path, Content] = {
-        crate / f"src/models/m{k}.rs": c.rust(strategy=LoadStrategy.FILE) for k, c in enumerate(conversions)
+        crate / f"src/models/m{k}.rs": c.rust(strategy=LoadStrategy.FILE, named_values=False)
+        for k, c in enumerate(conversions)
     }
     sources |= {
         crate / "Cargo.toml": render("runner/Cargo.toml.j2", **context),
