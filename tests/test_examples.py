@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from huggingface_hub import hf_hub_download
 
 from pyburnonnx.parity import cache
 from pyburnonnx.parity.reference import Reference
@@ -44,8 +45,10 @@ def exports(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def programs(exports):
+def programs(exports, minilm):
     """They are built together, so that they share one build of Burn."""
+    # A file that a build script downloads is newer than that build, so cargo would run the script once more.
+    hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")
     assert "warning" not in cargo(EXAMPLES, "build", "--workspace", **exports).stderr
     return cache.folder() / "target/release"
 

@@ -47,7 +47,8 @@ def label(case):
     return f"{graph.node[-1].op_type if graph.node else ''}-{hashlib.sha256(repr(outline).encode()).hexdigest()[:8]}"
 
 
-def test_signatures_fields_and_keys_are_those_of_the_release():
+def test_signatures_fields_and_keys_are_those_of_the_release(monkeypatch):
+    monkeypatch.delenv("PYBURNONNX_VERIFY_IR")  # the models' own tests do that
     released = set(RECORD.read_text().splitlines())
     labels = {line.partition(" ")[0] for line in released}
     cases = [case for case in every_case() if label(case) in labels]

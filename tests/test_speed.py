@@ -172,6 +172,10 @@ path = "training.rs"
 burn = {{ version = "0.22.1", default-features = false, features = ["std", "flex", "simd", "rayon", "optim"] }}
 burn-store = {{ version = "0.22.1", default-features = false, features = ["std"] }}
 pyburnonnx-kernels = {{ path = '{ROOT / "crates/kernels"}' }}
+csv = "~1.3"
+serde_json = "1"
+tiny_http = "0.12"
+tokenizers = {{ version = "1", default-features = false, features = ["bpe", "convert", "normalizers", "wordpiece"] }}
 """)
     shutil.copy(ROOT / "tests/support/training.rs", tmp_path)
     reached, (before, trained, reloaded) = json.loads(cargo(tmp_path, "run").stdout)

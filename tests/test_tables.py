@@ -29,7 +29,7 @@ def test_the_crate_passes_its_recorded_test_and_predicts_rows(tmp_path):
     shutil.copy(ROOT / "tests/support/rows.rs", crate / "tests")
     done = cargo(crate, "test", "--test", "onnxruntime", "--test", "rows")
     assert "outputs_equal_those_of_onnxruntime ... ok" in done.stdout and "3 passed" in done.stdout
-    cargo(crate, "clippy", "--", "-D", "warnings")
+    cargo(crate, "clippy", "--all-targets", "--", "-D", "warnings")
 
 
 def test_another_crate_has_neither_regex_nor_rows(tmp_path):

@@ -64,7 +64,7 @@ class Operator:
         for p in self.parameters:
             if p.kind is p.KEYWORD_ONLY and p.name != "site":
                 attributes[p.name] = Attribute(p.annotation, required=p.default is p.empty)
-            elif p.kind is p.VAR_KEYWORD:
+            elif p.kind is p.VAR_KEYWORD and p.annotation is not object:
                 (group,) = get_args(p.annotation)
                 hints = get_type_hints(group).items()
                 attributes |= {name: Attribute(hint, name in group.__required_keys__) for name, hint in hints}
@@ -72,8 +72,9 @@ class Operator:
 
     def check(self, attributes: Collection[str]) -> None:
         """Refuse an attribute that the function would not look at, and the lack of one that it needs."""
+        takes_all = any(p.kind is p.VAR_KEYWORD and p.annotation is object for p in self.parameters)
         for name in attributes:
-            if name not in self.attributes:
+            if name not in self.attributes and not takes_all:
                 raise Refusal(f"attribute {quoted(name)} is not known; remove it, or supply a custom operator")
         for name, attribute in self.attributes.items():
             if attribute.required and name not in attributes:
