@@ -31,7 +31,13 @@ mod fusion {
 
 /// Matrix products, of floats and of narrow weights.
 mod products {
+    #[allow(dead_code)]
+    pub mod dot;
     pub mod four_bits;
+    #[allow(dead_code)]
+    #[cfg_attr(target_arch = "x86_64", path = "instructions_x86.rs")]
+    #[cfg_attr(target_arch = "aarch64", path = "instructions_arm.rs")]
+    pub mod instructions;
     pub mod linear;
     pub mod product;
     pub mod quantized;

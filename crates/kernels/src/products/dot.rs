@@ -1,0 +1,77 @@
+//! Dot products of small integers. Each 32-bit lane of a vector holds four bytes, or two 16-bit numbers.
+
+use rten_simd::Isa;
+use rten_simd::ops::{IntOps, NumOps};
+
+pub type Words<D> = <<D as Dot>::Isa as Isa>::I32;
+
+/// What a processor has for them. A value of the type proves that it has it.
+pub trait Dot: Copy {
+    type Isa: Isa;
+
+    /// Whether [`Dot::add_bytes`] reads its first operand as unsigned. The second is always signed.
+    const UNSIGNED: bool = true;
+    /// Whether [`Dot::add_bytes`] adds neighbouring products in 16 bits, where large ones saturate.
+    const SATURATES: bool = false;
+
+    fn isa(self) -> Self::Isa;
+
+    /// Adds the four products of each lane's bytes.
+    fn add_bytes(self, sums: Words<Self>, a: Words<Self>, b: Words<Self>) -> Words<Self>;
+
+    /// Adds the two products of each lane's signed halves.
+    #[inline(always)]
+    fn add_halves(self, sums: Words<Self>, a: Words<Self>, b: Words<Self>) -> Words<Self> {
+        let ops = self.isa().i32();
+        let sums = ops.mul_add(ops.shift_right::<16>(a), ops.shift_right::<16>(b), sums);
+        ops.mul_add(
+            ops.shift_right::<16>(ops.shift_left::<16>(a)),
+            ops.shift_right::<16>(ops.shift_left::<16>(b)),
+            sums,
+        )
+    }
+
+    /// [`Dot::add_bytes`] for `small` bytes below 16. Up to eight calls add to `partial`; [`Dot::total`] gives the sums.
+    #[inline(always)]
+    fn add_small(self, partial: Words<Self>, small: Words<Self>, b: Words<Self>) -> Words<Self> {
+        self.add_bytes(partial, small, b)
+    }
+
+    #[inline(always)]
+    fn total(self, partial: Words<Self>) -> Words<Self> {
+        partial
+    }
+}
+
+/// Work that is compiled for each [`Dot`], for `instructions::dispatch`. Mark `eval`, and all that it calls,
+/// `#[inline(always)]`.
+pub trait DotOp {
+    type Output;
+
+    fn eval<D: Dot>(self, dot: D) -> Self::Output;
+}
+
+/// Without an instruction for them.
+#[derive(Clone, Copy)]
+pub struct Shifts<I>(pub I);
+
+impl<I: Isa> Dot for Shifts<I> {
+    type Isa = I;
+
+    const UNSIGNED: bool = false;
+
+    #[inline(always)]
+    fn isa(self) -> I {
+        self.0
+    }
+
+    #[inline(always)]
+    fn add_bytes(self, mut sums: I::I32, mut a: I::I32, mut b: I::I32) -> I::I32 {
+        let ops = self.0.i32();
+        for _ in 0..4 {
+            sums = ops.mul_add(ops.shift_right::<24>(a), ops.shift_right::<24>(b), sums);
+            (a, b) = (ops.shift_left::<8>(a), ops.shift_left::<8>(b));
+        }
+        sums
+    }
+}
