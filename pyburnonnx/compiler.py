@@ -30,10 +30,11 @@ from pyburnonnx.trace.program import trace
 READ_BACK = {"read_scalar", "read_values", "nonzero", "unique_rows", "reinterpret", "split_at_lengths", "zip_map"}
 READ_BACK |= {"non_max_suppression", "roi_align", "max_roi_pool", "couple_pairs", "update_cache"}
 READ_BACK |= {"pick_strings", "format_floats", "format_integers", "count_sorted_grams", "zip_named_scores"}
-READ_BACK |= {"find_integers", "format_six_decimals", "hash_numbers", "sum_over_axes"}
+READ_BACK |= {"find_integers", "format_six_decimals", "hash_numbers", "sum_over_axes", "decode_image"}
 
-# Helpers that call another crate.
-CRATES = {"match_strings": "regex", "tokenize_matches": "regex", "tokenize_between": "regex"}
+# Helpers that call other crates.
+CRATES = {"match_strings": ["regex"], "tokenize_matches": ["regex"], "tokenize_between": ["regex"]}
+CRATES |= {"decode_image": ["hayro-jpeg2000", "image", "libjpeg-turbo-rs"]}
 
 
 @dataclass
@@ -92,7 +93,7 @@ class Conversion:
 
     def crates(self) -> set[str]:
         """Those that the Rust needs besides Burn's and `half`."""
-        return {CRATES[node.op.name] for node in every_node(self.program.body) if node.op.name in CRATES}
+        return {name for node in every_node(self.program.body) for name in CRATES.get(node.op.name, ())}
 
     def read_backs(self) -> list[str]:
         """The places at which `forward` reads a tensor back from the device."""

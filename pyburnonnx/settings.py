@@ -35,6 +35,7 @@ class WeightType(StrEnum):
 class Backend(StrEnum):
     FLEX = "flex"
     WGPU = "wgpu"
+    VULKAN = "vulkan"
     CUDA = "cuda"
     METAL = "metal"
 

@@ -40,6 +40,7 @@ def convert(
 ) -> Show:
     """Write <stem>.rs and <stem>.bpk for each graph."""
     from pyburnonnx.modelgen import generator_from
+    from rust_templates import render
 
     reports.check_build_crate(cargo)
     generator = generator_from(settings).input(model).out_dir(out_dir)
@@ -47,7 +48,9 @@ def convert(
     external = [file for conversion in conversions for file in conversion.model.external_files]
     sources = [*generator.models, *external, *generator.settings.includes]
     read_backs = [place for conversion in conversions for place in conversion.read_backs()]
-    result = reports.Converted(list(map(str, files)), list(map(str, sources)), read_backs)
+    crates = {name for conversion in conversions for name in conversion.crates()}
+    dependencies = render("other_crates.toml.j2", crates=crates).splitlines()
+    result = reports.Converted(list(map(str, files)), list(map(str, sources)), read_backs, dependencies)
     return partial(reports.show, result, json, reports.for_cargo if cargo else reports.converted)
 
 

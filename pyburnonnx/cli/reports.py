@@ -2,9 +2,12 @@
 
 import json
 import math
+import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import typer
@@ -24,6 +27,7 @@ Lines = Iterator[str]
 Result = TypeVar("Result", bound="DataclassInstance")
 MOST_ROWS = 25
 MOST_SHAPES = 6
+ADD_DEPENDENCY = "the code needs another crate; add to [dependencies]: "
 
 
 @dataclass
@@ -31,6 +35,7 @@ class Converted:
     files: list[str]
     sources: list[str]
     read_backs: list[str]
+    dependencies: list[str]  # lines for Cargo.toml, of the crates that only some models need
 
 
 @dataclass
@@ -64,22 +69,31 @@ def _note(text: str) -> None:
 
 
 def check_build_crate(version: str | None) -> None:
-    """Refuse a call from a build crate of another minor version."""
-    if version and version.split(".")[:2] != VERSION.split(".")[:2]:
-        raise UsageError(
-            f"pyburnonnx {VERSION} does not match pyburnonnx-build {version}; install both from the same revision"
-        )
+    """Refuse a call from a build crate of another minor version, and have cargo warn of any other difference."""
+    if not version or version == VERSION:
+        return
+    problem = f"pyburnonnx {VERSION} does not match pyburnonnx-build {version}; install both from the same revision"
+    if version.split(".")[:2] != VERSION.split(".")[:2]:
+        raise UsageError(problem)
+    print(f"cargo:warning={problem}")
 
 
 def converted(result: Converted) -> Lines:
     for place in result.read_backs:
         _note(f"a tensor is read back from the device for {place}")
+    for line in result.dependencies:
+        _note(ADD_DEPENDENCY + line)
     yield from result.files
 
 
 def for_cargo(result: Converted) -> Lines:
     """What a build script prints, so that it runs again when a source changes, and then the files."""
     yield from (f"cargo:rerun-if-changed={source}" for source in result.sources)
+    manifest = Path(os.environ.get("CARGO_MANIFEST_DIR", ""), "Cargo.toml")
+    text = manifest.read_text(encoding="utf-8") if result.dependencies and manifest.is_file() else ""
+    for line in result.dependencies:
+        if not re.search(rf"(?m)(^\s*|dependencies\.){line.split()[0]}\s*[]=.]", text):
+            yield f"cargo:warning={ADD_DEPENDENCY}{line}"
     yield from (f"wrote {file}" for file in result.files)
 
 

@@ -32,6 +32,7 @@ TEMPLATES = {
     "swap_with_first": "{}.swap_dims(0, {})",
     "unfold": "{}.unfold::<{rank}, _>({}, {}, {})",
     # Functions whose parameters are not all plain.
+    "decode_image": "$decode_image({}, {:text}, {options})",
     "deform_conv2d": "$deform_conv2d({}, {}, {}, {:some}, {:some}, $DeformConvOptions::new({}, [0, 0], {}, {}, {}))",
     "max_roi_pool": "$max_roi_pool({}, {}, {}, {:f32})",
     "reinterpret": "$reinterpret({}, {dtype})",

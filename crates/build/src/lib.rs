@@ -7,18 +7,19 @@
 //!     .run_from_script();
 //! ```
 //!
-//! It starts the Python that `PYBURNONNX_PYTHON` names, or else `pyburnonnx` on the `PATH`.
+//! It starts the Python that `PYBURNONNX_PYTHON` names, or else `pyburnonnx` on the `PATH`. Without either, a build
+//! script installs this revision of it under the target folder, unless cargo is offline.
 
+mod converter;
+mod installation;
+mod offline;
+
+use converter::{PYTHON, converter, finish};
 use std::{
     collections::HashMap,
     env, fs,
     path::{Path, PathBuf},
-    process::Command,
 };
-
-const PYTHON: &str = "PYBURNONNX_PYTHON";
-const HOW_TO_INSTALL: &str = "Install pyburnonnx with pip, from the same revision as this crate. \
-    Then put it on the PATH, or set PYBURNONNX_PYTHON to the Python that has it.";
 
 /// Which constructors the generated `Model` has for loading its weights.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -200,31 +201,6 @@ fn refuse_like_names(inputs: &[PathBuf]) {
 
 fn is_folder(input: &Path) -> bool {
     input.is_dir() || (input.starts_with("hf:") && input.extension().is_none_or(|extension| extension != "onnx"))
-}
-
-fn converter() -> Command {
-    let Some(python) = env::var_os(PYTHON).filter(|path| !path.is_empty()) else {
-        return Command::new("pyburnonnx");
-    };
-    let mut command = Command::new(python);
-    command.args(["-P", "-m", "pyburnonnx"]);
-    command
-}
-
-/// Runs the converter, and returns what it printed.
-fn finish(mut command: Command) -> String {
-    let program = command.get_program().display().to_string();
-    let output = command
-        .env("PYTHONUTF8", "1")
-        .output()
-        .unwrap_or_else(|error| panic!("cannot start {program}: {error}\n{HOW_TO_INSTALL}"));
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    if complaint.lines().any(|line| line.starts_with("error: ")) {
-        panic!("pyburnonnx: {complaint}");
-    } else if !output.status.success() {
-        panic!("{program} failed: {complaint}{HOW_TO_INSTALL}");
-    }
-    String::from_utf8_lossy(&output.stdout).into()
 }
 
 fn locked_burn_is_0_21() -> bool {
