@@ -12,7 +12,7 @@ from onnx import FunctionProto, ModelProto, TensorProto
 from pyburnonnx.errors import InvalidModelError, printable
 from pyburnonnx.frontend.inline import without_weights
 from pyburnonnx.frontend.model import Graph
-from pyburnonnx.frontend.opsets import OLDEST_OPSET
+from pyburnonnx.frontend.opsets import NEWEST_OPSET, OLDEST_OPSET
 from pyburnonnx.frontend.reader import GraphReader, closed, domain_name, opset_versions
 from pyburnonnx.frontend.tensors import TensorReader, mapped
 
@@ -54,11 +54,9 @@ def load(source: ModelSource) -> Model:
         data = memoryview(b"") if isinstance(source, ModelProto) else _contents(Path(source))
         proto = source if isinstance(source, ModelProto) else _parsed(data)
         opsets = opset_versions(proto.opset_import)
-        newest = onnx.defs.onnx_opset_version()
+        _check_is_known(opsets.get("", 0))
         reader = GraphReader(TensorReader(path, data), opsets, {})
         graph = closed(reader.graph(proto.graph))
-        if opsets.get("", newest) > newest:
-            raise InvalidModelError(f"it uses opset {opsets['']}; export it for one from {OLDEST_OPSET} to {newest}")
     except (InvalidModelError, OSError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise InvalidModelError(f"cannot read {printable(str(path or 'the model'))}: {cause}") from error
@@ -71,6 +69,14 @@ def load(source: ModelSource) -> Model:
     # Protobuf gives bytes for text that is not UTF-8.
     metadata = {x.key: x.value for x in proto.metadata_props if isinstance(x.key, str) and isinstance(x.value, str)}
     return Model(file_name(source), graph, functions, reader, metadata)
+
+
+def _check_is_known(opset: int) -> None:
+    installed = onnx.defs.onnx_opset_version()
+    if opset > NEWEST_OPSET:
+        raise InvalidModelError(f"it uses opset {opset}; export it for one from {OLDEST_OPSET} to {NEWEST_OPSET}")
+    if opset > installed:
+        raise InvalidModelError(f"it uses opset {opset}, and onnx {onnx.__version__} ends at {installed}; upgrade onnx")
 
 
 def external_locations(path: Path) -> list[str]:

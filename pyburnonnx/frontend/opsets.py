@@ -6,7 +6,7 @@ import numpy as np
 
 from pyburnonnx.frontend.model import Operation
 
-OLDEST_OPSET = 6
+OLDEST_OPSET, NEWEST_OPSET = 6, 29
 
 REDUCTIONS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare"]
 

@@ -11,6 +11,8 @@ from onnx import TensorProto, helper
 from pyburnonnx.errors import Refusal
 
 Array = NDArray[Any]
+# By their numbers, the types that older versions of onnx lack.
+NEWER_TYPES = {27: ml_dtypes.float6_e2m3fn, 28: ml_dtypes.float6_e3m2fn}
 
 
 class DType(Enum):
@@ -36,8 +38,8 @@ class DType(Enum):
     F8E5M2 = TensorProto.FLOAT8E5M2
     F8E5M2FNUZ = TensorProto.FLOAT8E5M2FNUZ
     F8E8M0 = TensorProto.FLOAT8E8M0
-    F6E2M3 = TensorProto.FLOAT6E2M3
-    F6E3M2 = TensorProto.FLOAT6E3M2
+    F6E2M3 = 27
+    F6E3M2 = 28
     F4E2M1 = TensorProto.FLOAT4E2M1
     I4 = TensorProto.INT4
     I2 = TensorProto.INT2
@@ -45,7 +47,7 @@ class DType(Enum):
     U2 = TensorProto.UINT2
 
     def __init__(self, code: int) -> None:
-        self.numpy = helper.tensor_dtype_to_np_dtype(code)
+        self.numpy = np.dtype(NEWER_TYPES.get(code) or helper.tensor_dtype_to_np_dtype(code))
         self.is_float = "float" in self.numpy.name
         self.is_int = "int" in self.numpy.name
         self.is_unsigned = self.numpy.name.startswith("uint")

@@ -4,21 +4,25 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import onnx
 from onnx import FunctionProto, TensorProto, TypeProto, checker, defs, helper, numpy_helper, shape_inference
 
 from pyburnonnx.algebra.forms import Form, form_of
 from pyburnonnx.errors import Refusal, printable, quoted
 from pyburnonnx.frontend.model import Graph, Operation
+from pyburnonnx.frontend.opsets import NEWEST_OPSET
 from pyburnonnx.ir.dtypes import DType
 from pyburnonnx.ir.values import AnyValue, Constant, Map, Maps, OptionalType, SequenceType, Value
 from pyburnonnx.ops.registry import OPERATORS, Values
 
 LARGEST_PARAMETER = 64  # elements of a constant input that ONNX's inference gets to see
+# Older versions of onnx define these otherwise, which would change results or the weights' keys.
+BODY_NEEDS_ONNX = {"Attention": (1, 23), "CausalConvWithState": (1, 24)}
 SINGLE = defs.OpSchema.FormalParameterOption.Single
 
 
 @cache
-def schema_of(domain: str, op: str, opset: int = 2**30) -> defs.OpSchema | None:
+def schema_of(domain: str, op: str, opset: int = NEWEST_OPSET) -> defs.OpSchema | None:
     return defs.get_schema(op, opset, domain) if defs.has(op, opset, domain) else None
 
 
@@ -91,6 +95,11 @@ def has_body(operation: Operation) -> bool:
 
 def body_of(operation: Operation, inputs: Values) -> FunctionProto:
     """The function that defines an operator, with the defaults of its attributes."""
+    needed = BODY_NEEDS_ONNX.get(operation.op, (1, 0))
+    if tuple(map(int, onnx.__version__.split(".")[:2])) < needed:
+        raise Refusal(
+            f"onnx {onnx.__version__} has an older definition of it; upgrade onnx to {needed[0]}.{needed[1]} or later"
+        )
     schema: Any = schema_of(operation.domain, operation.op, operation.opset)
     for name in operation.attributes.keys() - schema.attributes.keys():
         raise Refusal(f"attribute {quoted(name)} is not known; remove it, or supply a custom operator")
