@@ -97,9 +97,7 @@ def body_of(operation: Operation, inputs: Values) -> FunctionProto:
     """The function that defines an operator, with the defaults of its attributes."""
     needed = BODY_NEEDS_ONNX.get(operation.op, (1, 0))
     if tuple(map(int, onnx.__version__.split(".")[:2])) < needed:
-        raise Refusal(
-            f"onnx {onnx.__version__} has an older definition of it; upgrade onnx to {needed[0]}.{needed[1]} or later"
-        )
+        raise Refusal(f"onnx {onnx.__version__} has an older definition of it; upgrade onnx to {needed[0]}.{needed[1]}")
     schema: Any = schema_of(operation.domain, operation.op, operation.opset)
     for name in operation.attributes.keys() - schema.attributes.keys():
         raise Refusal(f"attribute {quoted(name)} is not known; remove it, or supply a custom operator")
