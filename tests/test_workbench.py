@@ -140,6 +140,13 @@ def test_inspect_counts_parameters_and_arithmetic():
     assert (result.parameters, result.multiply_adds) == (64 * 48 + 48 + 48 * 10 + 10, "3.55k")
 
 
+def test_inspect_estimates_the_peak_of_memory():
+    assert pyburnonnx.inspect(DIGITS).peak_bytes == f"{4 * (64 + 48)} * batch"
+    # The view keeps `x` alive while two more tensors are.
+    body = "view = Transpose(x) a = Exp(x) b = Sin(a) c = Cos(b) y = MatMul(c, view)"
+    assert pyburnonnx.inspect(parse(f"(float[2, 8] x) => (y) {{ {body} }}")).peak_bytes == str(3 * 4 * 16)
+
+
 def test_the_page_keeps_text_from_the_model_as_text():
     model = parse('(float[2] "<script>x") => (float[2] y) { y = Relu("<script>x") }')
     html = page(pyburnonnx.inspect(model))

@@ -148,7 +148,7 @@ def benchmark(result: "Benchmark") -> Lines:
     for name, t in (("Burn", result.burn), ("onnxruntime", result.onnxruntime)):
         times = "".join(f"{ms:10.3f}" for ms in (t.load_ms, t.p50_ms, t.p90_ms, t.p99_ms))
         yield f"{name:12}{times}{'-' if t.peak_mb is None else round(t.peak_mb):>10}{t.calls:10}"
-    yield f"A call takes {result.ratio:.2f} times onnxruntime's time."
+    yield f"A call takes {result.ratio:.2f} times onnxruntime's time with its {result.provider}."
     for row in result.profile[:MOST_ROWS]:
         yield f"{row.share:6.1%}{row.ms:10.3f} ms  {row.operation:16}{row.layer}"
 
@@ -164,6 +164,7 @@ def inspection(result: "Inspection") -> Lines:
         yield from str(UnsupportedModelError(result.model, result.blockers)).splitlines()
         return
     yield f"Multiply-adds in a call: {result.multiply_adds}"
+    yield f"Bytes of tensors at a call's peak, besides the weights: {result.peak_bytes}"
     yield f"Fusions: {counts(result.fusions)}"
     sections = {
         "Inputs": [f"{name}: {type}" for name, type in result.inputs.items()],

@@ -12,10 +12,13 @@ from pyburnonnx.frontend.load import ModelSource
 from pyburnonnx.parity.values import Values
 
 SILENT = 4
+ON_CPU, ON_CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
 class Reference:
-    def __init__(self, source: ModelSource, optimised: bool = False, data_folder: Path | None = None) -> None:
+    def __init__(
+        self, source: ModelSource, optimised: bool = False, data_folder: Path | None = None, on_gpu: bool = False
+    ) -> None:
         """Its own graph rewrites are off unless it is timed, since some of them change the numbers."""
         options = onnxruntime.SessionOptions()
         options.log_severity_level = SILENT
@@ -25,10 +28,12 @@ class Reference:
         if data_folder:
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(data_folder))
         model = source.SerializeToString() if isinstance(source, ModelProto) else os.fspath(source)
+        has_cuda = on_gpu and ON_CUDA in onnxruntime.get_available_providers()
         try:
-            self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+            self._session = onnxruntime.InferenceSession(model, options, providers=[ON_CUDA] * has_cuda + [ON_CPU])
         except Exception as error:  # its exceptions have no narrower base
             raise ReferenceRunError(f"onnxruntime cannot load the model: {_cause(error)}") from error
+        self.provider: str = self._session.get_providers()[0]  # it falls back on the CPU if CUDA fails to start
         self._names = [output.name for output in self._session.get_outputs()]
 
     def run(self, inputs: Mapping[str, object]) -> Values:

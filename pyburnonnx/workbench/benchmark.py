@@ -19,7 +19,7 @@ from pyburnonnx.ir.program import Program
 from pyburnonnx.ir.values import Tensor
 from pyburnonnx.parity.cargo import require_cargo
 from pyburnonnx.parity.compiled import Measurement, compile_one
-from pyburnonnx.parity.reference import Reference
+from pyburnonnx.parity.reference import ON_CPU, Reference
 from pyburnonnx.parity.samples import Inputs, with_results
 from pyburnonnx.parity.values import shape_of
 from pyburnonnx.progress import report
@@ -57,6 +57,7 @@ class Benchmark:
     onnxruntime: Timing
     ratio: float  # of the medians
     profile: list[LayerTime]
+    provider: str = ON_CPU  # on which onnxruntime ran
 
 
 def bench(
@@ -70,10 +71,10 @@ def bench(
     report("timing onnxruntime")
     # In a process of its own, so that its memory can be told from ours.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        reference = pool.submit(_time_onnxruntime, source, feed, seconds).result()
+        reference, provider = pool.submit(_time_onnxruntime, source, feed, seconds, backend).result()
     layers = _profile(conversion, backend, feed, seconds) if profile else []
     shapes = {name: shape_of(value) for name, value in feed.items()}
-    return Benchmark(shapes, burn, reference, burn.p50_ms / reference.p50_ms, layers)
+    return Benchmark(shapes, burn, reference, burn.p50_ms / reference.p50_ms, layers, provider)
 
 
 def _measure(conversion: Conversion, backend: Backend, feed: Inputs, seconds: float) -> Measurement:
@@ -91,9 +92,9 @@ def _memory(field: str) -> int | None:
     return int(found[1]) * 1024 if found else None
 
 
-def _time_onnxruntime(source: ModelSource, feed: Inputs, seconds: float) -> Timing:
+def _time_onnxruntime(source: ModelSource, feed: Inputs, seconds: float, backend: Backend) -> tuple[Timing, str]:
     before, start = _memory("VmRSS"), time.perf_counter()
-    reference = Reference(source, optimised=True)
+    reference = Reference(source, optimised=True, on_gpu=backend is not Backend.FLEX)
     load_seconds, calls = time.perf_counter() - start, list[float]()
     reference.run(feed)
     deadline = time.perf_counter() + seconds
@@ -102,7 +103,7 @@ def _time_onnxruntime(source: ModelSource, feed: Inputs, seconds: float) -> Timi
         reference.run(feed)
         calls.append(time.perf_counter() - start)
     peak = _memory("VmHWM")
-    return Timing.of(load_seconds, calls, peak and before and peak - before)
+    return Timing.of(load_seconds, calls, peak and before and peak - before), reference.provider
 
 
 def _profile(conversion: Conversion, backend: Backend, feed: Inputs, seconds: float) -> list[LayerTime]:

@@ -20,6 +20,7 @@ from pyburnonnx.passes.structure.fields import Field, Module, Tree
 from pyburnonnx.passes.structure.layout_2.members import Instance, Member, Series, Unit
 from pyburnonnx.settings import Settings
 from pyburnonnx.targets.target import Target
+from pyburnonnx.workbench.memory import peak_bytes
 
 
 @dataclass
@@ -50,6 +51,7 @@ class Inspection:
     read_backs: list[str] = field(default_factory=list)
     modules: Part | None = None
     rust: str = field(default="", repr=False)
+    peak_bytes: str = ""  # of the tensors in one call, besides the weights; an estimate
 
 
 def inspect(source: ModelSource, settings: Settings) -> Inspection:
@@ -62,11 +64,12 @@ def inspect(source: ModelSource, settings: Settings) -> Inspection:
     opsets = {domain or "ai.onnx": version for domain, version in model.reader.opsets.items()}
     result = Inspection(model.name, opsets, operators, sum(getattr(array, "size", 0) for array in arrays), [])
 
-    def count_arithmetic(program: Program) -> None:
+    def count_costs(program: Program) -> None:
         result.multiply_adds = _readable(sum(map(_multiply_adds, program.body.walk())))
+        result.peak_bytes = _readable(peak_bytes(program.body))
 
     try:
-        _describe(convert(model, settings, flat=count_arithmetic), result)
+        _describe(convert(model, settings, flat=count_costs), result)
     except UnsupportedModelError as error:
         result.blockers = error.blockers
     return result
@@ -134,6 +137,8 @@ def _readable(count: Dim) -> str:
     for monomial, factor in count.terms:
         named["".join(f" * {scalar.same_as.hint or '?'}" for scalar in monomial)] += factor
     terms = [abbreviated(factor) + sizes for sizes, factor in named.items() if "?" not in sizes]
+    if not terms:
+        return "depends on the run; --dim may settle it"
     return " + ".join(terms + ["more that depends on the run"] * (len(terms) < len(named))).replace("+ -", "- ")
 
 
