@@ -6,4 +6,4 @@ python3 -m venv .venv
 .venv/bin/pip install --quiet .
 .venv/bin/pyburnonnx crate examples/digits/digits.onnx digits --inputs examples/digits/seven.npz
 # So small a model needs no optimisation, without which Burn compiles four times as fast.
-CARGO_PROFILE_RELEASE_OPT_LEVEL=0 cargo run --release --manifest-path digits/Cargo.toml --example run
+CARGO_PROFILE_RELEASE_OPT_LEVEL=0 cargo run --release --manifest-path digits/Cargo.toml --example run_digits

@@ -18,7 +18,7 @@ from pyburnonnx.errors import (
 from pyburnonnx.settings import VERSION, BurnVersion, CustomOp, LoadStrategy
 
 if TYPE_CHECKING:
-    from pyburnonnx.api import bench, compile, crate, inspect, verify
+    from pyburnonnx.api import bench, compile, crate, inspect, update, verify
     from pyburnonnx.modelgen import ModelGen
     from pyburnonnx.parity.compiled import CompiledModel
 
@@ -43,6 +43,7 @@ __all__ = [
     "compile",
     "crate",
     "inspect",
+    "update",
     "verify",
 ]
 
@@ -55,6 +56,7 @@ _LAZY = {
     "inspect": "api",
     "bench": "api",
     "crate": "api",
+    "update": "api",
 }
 
 

@@ -1,6 +1,7 @@
 """The commands as functions. Each takes a model as `ModelGen.input` does, and `ModelGen`'s settings by name."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias, Unpack
 
@@ -8,12 +9,13 @@ from pyburnonnx.arguments import Location, NamedSettings
 from pyburnonnx.compiler import convert
 from pyburnonnx.errors import UsageError, stage
 from pyburnonnx.frontend.load import ModelSource
-from pyburnonnx.frontend.sources import graphs_of, local_file, only_graph_of
+from pyburnonnx.frontend.sources import local_file, only_graph_of
 from pyburnonnx.modelgen import choice, generator_from, settings_from
 from pyburnonnx.parity.compare import Tolerance
 from pyburnonnx.parity.compiled import CompiledModel, compile_one
 from pyburnonnx.settings import Backend, BurnVersion, Settings
 from pyburnonnx.workbench import benchmark, crates, inspection, verification
+from pyburnonnx.workbench.project.recipe import Recipe, read_recipe
 
 Inputs: TypeAlias = Location | Mapping[str, Any] | None  # arrays by name, a `.npz` file, or a folder of ONNX test data
 
@@ -78,18 +80,41 @@ def crate(
     folder: Location,
     *,
     inputs: Inputs = None,
+    name: str | None = None,
+    force: bool = False,
     **settings: Unpack[NamedSettings],
 ) -> crates.Crate:
     """Write a Cargo crate, with a module for each graph if there are several.
 
-    It has the kernels unless `kernels=False`, or Burn is 0.21.
+    It has the kernels unless `kernels=False`, or Burn is 0.21. With `force`, it overwrites files that were edited.
     """
     if settings.get("kernels") is None:
         settings["kernels"] = settings_from(settings).burn is BurnVersion.V0_22
-    models = list(model) if isinstance(model, Sequence) and not isinstance(model, str) else [model]
-    if not models:
+    if not (models := _listed(model)):
         raise UsageError("a crate needs at least one model")
-    chosen = generator_from(settings).settings_for(*models)
-    graphs = [graph for model in models for graph in graphs_of(model)]
-    advise = settings.get("weights_layout") is None
-    return crates.write_crate(graphs, Path(folder), chosen, _given(inputs), advise)
+    recipe = Recipe(models, generator_from(settings).settings_for(*models), _recorded(inputs))
+    return crates.write_crate(recipe, Path(folder), name, force, advise=settings.get("weights_layout") is None)
+
+
+@stage("updating the crate")
+def update(
+    folder: Location,
+    model: ModelSource | Sequence[ModelSource] = (),
+    *,
+    inputs: Inputs = None,
+    force: bool = False,
+) -> crates.Crate:
+    """Generate a crate again with the settings that it has recorded. `model` and `inputs` replace the recorded ones."""
+    recipe = read_recipe(Path(folder))
+    recipe = replace(recipe, models=_listed(model) or recipe.models, inputs=_recorded(inputs) or recipe.inputs)
+    if not recipe.models:
+        raise UsageError("the crate records no file of its model; name one after the folder")
+    return crates.write_crate(recipe, Path(folder), force=force)
+
+
+def _listed(model: ModelSource | Sequence[ModelSource]) -> list[ModelSource]:
+    return list(model) if isinstance(model, Sequence) and not isinstance(model, str) else [model]
+
+
+def _recorded(inputs: Inputs) -> Path | Mapping[str, Any] | None:
+    return inputs if inputs is None or isinstance(inputs, Mapping) else Path(inputs)

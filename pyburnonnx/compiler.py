@@ -6,7 +6,8 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from pyburnonnx.emit import burnpack, dumps
-from pyburnonnx.emit.mark import mark_of
+from pyburnonnx.emit.mark import flags_of, mark_of
+from pyburnonnx.emit.seals import sealed
 from pyburnonnx.emit.source import Loading, Source
 from pyburnonnx.errors import UsageError, printable, quoted, stage
 from pyburnonnx.files import Content
@@ -65,7 +66,7 @@ class Conversion:
         """
         source = self.source if marking is None else Source(self.program, self.tree, self.settings, marking)
         strategy = strategy or self.settings.load_strategy
-        loading = Loading(strategy, weights_path, embedded_path, self.weights_mark)
+        loading = Loading(strategy, weights_path, embedded_path, self.weights_mark, flags_of(self.settings))
         return source.pieces(self.model.name, loading, named_values).joined()
 
     def weights(self) -> Content:
@@ -75,6 +76,7 @@ class Conversion:
             stage("writing the weights")(burnpack.write),
             weights=self.source.weights(),
             mark=self.weights_mark,
+            flags=flags_of(self.settings),
             layout=self.settings.weights_layout,
             precision=self.settings.weights,
         )
@@ -85,7 +87,7 @@ class Conversion:
         stem = stem or Path(self.model.name).stem
         weights = folder / f"{stem}.bpk"
         rust = self.rust(literals.string(weights.as_posix()), literals.string(weights.name))
-        contents = {weights: self.weights(), folder / f"{stem}.rs": rust}
+        contents = {weights: self.weights(), folder / f"{stem}.rs": sealed(rust)}
         if self.settings.development:
             contents[folder / f"{stem}.onnx.txt"] = dumps.onnx_text(self.model.graph)
             contents[folder / f"{stem}.graph.txt"] = program_text(self.program.body)

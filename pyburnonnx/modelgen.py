@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 
 from pyburnonnx.advice import suggest_layout_2
 from pyburnonnx.compiler import Conversion
+from pyburnonnx.emit.seals import refuse_to_lose, work_in
 from pyburnonnx.errors import UsageError, quoted
 from pyburnonnx.files import Content, write_files
 from pyburnonnx.frontend.load import ModelSource, file_name
@@ -37,6 +38,8 @@ class ModelGen:
         self.settings = settings or Settings()
         self._layout_is_chosen = self.settings.weights_layout > 1
         self._inputs: list[ModelSource] = []
+        self._stems: dict[int, str] = {}  # by the position of the input
+        self._force = False
         self._out_dir: Path | None = None
         self.models: list[ModelSource] = []  # the graphs of the last run, on this machine
         self.conversions: list[Conversion] = []  # one for each of those
@@ -44,6 +47,18 @@ class ModelGen:
     def input(self, model: ModelSource) -> Self:
         """Add a file, an export's folder, an `hf://` address of either, or a `ModelProto`, whose stem is `model`."""
         self._inputs.append(model)
+        return self
+
+    def name(self, stem: str) -> Self:
+        """Give the files of the latest input this stem, in place of its own."""
+        if not stem.strip(".") or not stem.isprintable() or {"/", "\\"} & set(stem):
+            raise UsageError(f"{quoted(stem)} cannot be the stem of a file")
+        self._stems[max(len(self._inputs) - 1, 0)] = stem
+        return self
+
+    def force(self, enabled: bool) -> Self:
+        """Overwrite Rust that was edited or written by hand, and weights that were fine-tuned."""
+        self._force = enabled
         return self
 
     def out_dir(self, folder: str | os.PathLike[str]) -> Self:
@@ -130,21 +145,31 @@ class ModelGen:
             raise UsageError("call input() and out_dir() first")
         graphs = [graphs_of(model) for model in self._inputs]
         self.models = [graph for own in graphs for graph in own]
-        stems = [Path(file_name(model)).stem for model in self.models]
+        if any(len(graphs[position]) > 1 for position in self._stems):
+            raise UsageError("a name fits one graph, and the folder has several; convert its files one by one")
+        stems = [self._stems.get(k) or Path(file_name(model)).stem for k, own in enumerate(graphs) for model in own]
         repeats = Counter(stem.casefold() for stem in stems)  # some file systems ignore case
         for stem in (stem for stem in stems if repeats[stem.casefold()] > 1):
-            raise UsageError(f"two inputs are named {quoted(stem)}, so one would overwrite the other")
+            raise UsageError(f"two inputs are named {quoted(stem)}, so one would overwrite the other; set a name")
         contents: dict[Path, Content] = {}
         self.conversions = []
         for model, own in zip(self._inputs, graphs):
             self.conversions += convert_each(own, self.settings_for(model))
-        for conversion in self.conversions:
-            contents |= conversion.files(base / self._out_dir)
+        for conversion, stem in zip(self.conversions, stems):
+            contents |= conversion.files(base / self._out_dir, stem)
+        if not self._force:
+            refuse_to_lose((path, work_in(path)) for path in contents if not _is_built_code(path))
         write_files(contents)
         if not self._layout_is_chosen:
             for conversion in self.conversions:
                 suggest_layout_2(conversion)
         return list(contents)
+
+
+def _is_built_code(path: Path) -> bool:
+    """Code under cargo's `$OUT_DIR` is nobody's work, though a build script may have patched it."""
+    built = os.environ.get("OUT_DIR")
+    return path.suffix == ".rs" and bool(built and path.resolve().is_relative_to(Path(built).resolve()))
 
 
 def settings_from(options: Mapping[str, Any]) -> Settings:

@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import pyburnonnx
+from pyburnonnx.emit.seals import sealed
 from tests.support.models import DIGITS, parse
 from tests.support.networks import encoder
 from tests.support.programs import cli
@@ -58,7 +59,7 @@ def test_the_flags_of_onnx2burn(tmp_path):
     assert cli("convert", DIGITS, tmp_path, *flags).returncode == 0
     settings = {"simplify": False, "partition": False, "load_strategy": "embedded"}
     expected = pyburnonnx.inspect(DIGITS, **settings).rust.replace("model.bpk", "digits.bpk")
-    assert (tmp_path / "digits.rs").read_text() == expected and "from_embedded" in expected
+    assert (tmp_path / "digits.rs").read_text() == sealed(expected) and "from_embedded" in expected
     assert not list(tmp_path.glob("*.txt"))
 
 

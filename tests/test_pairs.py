@@ -53,6 +53,14 @@ def header_of(weights):
     return cbor2.loads(contents[10 : 10 + struct.unpack_from("<I", contents, 6)[0]])
 
 
+def with_header(weights, header):
+    """The same data after another header."""
+    contents, encoded = weights.read_bytes(), cbor2.dumps(header)
+    end = 10 + struct.unpack_from("<I", contents, 6)[0]
+    start = contents[:6] + struct.pack("<I", len(encoded)) + encoded
+    return start + bytes(-len(start) % 256) + contents[end + -end % 256 :]
+
+
 @pytest.fixture
 def mark(tmp_path):
     def of(model, **settings):
@@ -139,10 +147,9 @@ def test_a_kill_between_the_renames_leaves_a_pair_that_does_not_load(tmp_path):
             paused.wait()
     convert(layer("Neg", 2), source / "retrained", weights="f16")
     unmarked, _ = convert(layer("Neg", 3), source / "unmarked")
-    header, data = header_of(unmarked), unmarked.read_bytes()
+    header = header_of(unmarked)
     del header["metadata"]["mark"]
-    encoded = cbor2.dumps(header, canonical=True)
-    unmarked.write_bytes((data[:6] + struct.pack("<I", len(encoded)) + encoded).ljust(256, b"\0") + data[256:])
+    unmarked.write_bytes(with_header(unmarked, header))
     (source / "tuned").mkdir()
     write_project(tmp_path, "pairs", {"lib.rs": LIBRARY, "main.rs": PRELUDE + PROGRAM})
 

@@ -1,9 +1,7 @@
 """Crates of several graphs, the folders that they come from, and the two weights layouts."""
 
 import json
-import struct
 
-import cbor2
 import numpy as np
 import onnx
 import pytest
@@ -16,7 +14,7 @@ from pyburnonnx.frontend.exports import graphs_among
 from tests.support.models import DIGITS, normal, parse
 from tests.support.programs import cargo, cli
 from tests.support.projects import share_build
-from tests.test_pairs import convert, header_of
+from tests.test_pairs import convert, header_of, with_header
 
 TABLE, SQUARE = normal(300, 32), normal(32, 32)
 ENCODER = parse(
@@ -150,6 +148,7 @@ use std::sync::Arc;
 use several::{Models, decoder_1, encoder};
 
 mod first { include!("../first/digits.rs"); }
+mod fixed { include!("../fixed/digits.rs"); }
 mod second { include!("../second/digits.rs"); }
 
 fn buffer(tensor: Tensor<2>) -> usize {
@@ -174,15 +173,18 @@ fn graphs_share_memory_and_stay_modules_of_their_own() {
 }
 
 #[test]
-fn a_file_of_the_other_layout_names_the_flag() {
+fn a_file_of_other_settings_names_the_flag() {
     let device = Device::default();
     for (error, advice) in [
         (first::Model::try_from_file("second/digits.bpk", &device).err(), "with --weights-layout 2"),
         (second::Model::try_from_file("first/digits.bpk", &device).err(), "with --weights-layout 1"),
         (second::Model::try_from_file("first/released.bpk", &device).err(), "with --weights-layout 1"),
         (encoder::Model::try_from_file("first/released.bpk", &device).err(), "with --weights-layout 1"),
-        (first::Model::try_from_file("first/tuned.bpk", &device).err(), "that --weights-layout"),
-        (encoder::Model::try_from_file("first/tuned.bpk", &device).err(), "that --weights-layout"),
+        (first::Model::try_from_file("first/tuned.bpk", &device).err(), "converted with --weights-layout 1"),
+        (encoder::Model::try_from_file("first/tuned.bpk", &device).err(), "converted with --weights-layout 2"),
+        (first::Model::try_from_file("fixed/digits.bpk", &device).err(), "file was converted with --dim batch=3"),
+        (fixed::Model::try_from_file("first/digits.bpk", &device).err(), "code was converted with --dim batch=3"),
+        (fixed::Model::try_from_file("first/tuned.bpk", &device).err(), "the code was converted with --dim batch=3"),
     ] {
         let error = error.expect("the file loaded").to_string();
         assert!(error.contains(advice), "{error}");
@@ -190,14 +192,6 @@ fn a_file_of_the_other_layout_names_the_flag() {
     first::Model::from_file("first/released.bpk", &device);
 }
 """
-
-
-def with_header(weights, header):
-    """The same data after another header."""
-    contents, encoded = weights.read_bytes(), cbor2.dumps(header)
-    end = 10 + struct.unpack_from("<I", contents, 6)[0]
-    start = contents[:6] + struct.pack("<I", len(encoded)) + encoded
-    return start + bytes(-len(start) % 256) + contents[end + -end % 256 :]
 
 
 def test_a_crate_of_several_graphs(export, tmp_path):
@@ -208,6 +202,7 @@ def test_a_crate_of_several_graphs(export, tmp_path):
 
     weights, _ = convert(DIGITS, folder / "first")
     convert(DIGITS, folder / "second", weights_layout=2)
+    convert(DIGITS, folder / "fixed", dims={"batch": 3})
     tensors = header_of(weights)["tensors"]
     released = {"tensors": tensors, "metadata": {"producer": "pyburnonnx", "weights_layout": "1"}}
     tuned = {"tensors": {f"other.{key}": tensor for key, tensor in tensors.items()}, "metadata": {"producer": "burn"}}

@@ -11,7 +11,18 @@ from typer import Argument, Option
 import pyburnonnx
 from pyburnonnx.arguments import NamedSettings
 from pyburnonnx.cli import reports
-from pyburnonnx.cli.options import BackendChoice, Inputs, Json, Model, Quiet, Version, session, with_settings
+from pyburnonnx.cli.options import (
+    BackendChoice,
+    Force,
+    Inputs,
+    Json,
+    Model,
+    Quiet,
+    Version,
+    muted,
+    session,
+    with_settings,
+)
 from pyburnonnx.files import write_files
 from pyburnonnx.settings import Backend
 
@@ -35,6 +46,8 @@ def convert(
     settings: NamedSettings,
     model: Model,
     out_dir: Annotated[Path, Argument(metavar="OUT_DIR", show_default=False)],
+    name: Annotated[str | None, Option(help="The stem of the files. [default: the model's]")] = None,
+    force: Force = False,
     json: Json = False,
     cargo: Annotated[str | None, Option(hidden=True, help="The version of the build crate that is calling.")] = None,
 ) -> Show:
@@ -43,7 +56,9 @@ def convert(
     from rust_templates import render
 
     reports.check_build_crate(cargo)
-    generator = generator_from(settings).input(model).out_dir(out_dir)
+    generator = generator_from(settings).input(model).out_dir(out_dir).force(force)
+    if name is not None:
+        generator.name(name)
     files, conversions = generator.run_from_cli(), generator.conversions
     external = [file for conversion in conversions for file in conversion.model.external_files]
     sources = [*generator.models, *external, *generator.settings.includes]
@@ -66,10 +81,31 @@ def crate(
     ],
     folder: Annotated[Path, Argument(metavar="DIR", show_default=False)],
     inputs: Inputs = None,
+    name: Annotated[str | None, Option(help="The name of a new crate. [default: the folder's]")] = None,
+    force: Force = False,
     json: Json = False,
 ) -> Show:
     """Write a Cargo crate, with an example and a test."""
-    return partial(reports.show, pyburnonnx.crate(models, folder, inputs=inputs, **settings), json, reports.crate)
+    result = pyburnonnx.crate(models, folder, inputs=inputs, name=name, force=force, **settings)
+    return partial(reports.show, result, json, reports.crate)
+
+
+@app.command()
+def update(
+    folder: Annotated[Path, Argument(metavar="DIR", show_default=False)],
+    models: Annotated[
+        list[Path] | None, Argument(metavar="[MODEL]...", help="In place of the recorded ones.", show_default=False)
+    ] = None,
+    inputs: Inputs = None,
+    force: Force = False,
+    json: Json = False,
+    quiet: Quiet = False,
+) -> None:
+    """Generate a crate again, with the settings that it has recorded."""
+    with session(quiet):
+        result = pyburnonnx.update(folder, models or (), inputs=inputs, force=force)
+    with muted(quiet):
+        reports.show(result, json, reports.crate)
 
 
 @app.command()

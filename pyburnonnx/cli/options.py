@@ -7,7 +7,7 @@ import logging
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr
+from contextlib import AbstractContextManager, contextmanager, redirect_stderr
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -35,6 +35,7 @@ Model = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print no progress and no notes.")]
+Force = Annotated[bool, Option("--force", help="Overwrite files that were edited, written by hand or fine-tuned.")]
 Version = Annotated[bool, Option("--version", "-V", callback=_print_version, is_eager=True, help="Print the version.")]
 Inputs = Annotated[Path | None, Option(help="A .npz file or a folder of ONNX test data; what it lacks is made up.")]
 BackendChoice = Annotated[Backend, Option(help="The Burn backend to run on.")]
@@ -152,6 +153,11 @@ def session(quiet: bool) -> Iterator[None]:
         raise typer.Exit(2 if isinstance(error, UsageError) else 1) from None
 
 
+def muted(quiet: bool) -> AbstractContextManager[object]:
+    """For the notes of a report."""
+    return redirect_stderr(io.StringIO() if quiet else sys.stderr)
+
+
 def with_settings(command: Callable[..., Callable[[], object]]) -> Callable[..., None]:
     """Gives a command the shared flags in place of its `settings`. It does its work, and returns what prints that."""
     own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
@@ -166,7 +172,7 @@ def with_settings(command: Callable[..., Callable[[], object]]) -> Callable[...,
         with session(quiet), stage(f"running `{command.__name__}`"):
             settings = conversion_settings(**{name: arguments.pop(name) for name in shared})
             show = command(settings=settings, **arguments)
-        with redirect_stderr(io.StringIO() if quiet else sys.stderr):
+        with muted(quiet):
             show()
 
     parameters = [*own, *shared.values(), *common]

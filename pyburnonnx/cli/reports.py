@@ -110,7 +110,7 @@ def crate(result: "Crate") -> Lines:
         _note(f"the crate's test only runs the model, since {' '.join(result.untested.split())}")
     modules = f", with the modules {', '.join(result.modules)}," if result.modules else ""
     yield f"Wrote the crate {result.name}{modules} to {result.folder}. In that folder:"
-    yield "  cargo run --release --example run"
+    yield f"  cargo run --release --example {result.example}"
     yield "  cargo test --release"
 
 

@@ -2,7 +2,9 @@
 
 import math
 import struct
+import zlib
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import BinaryIO, TypedDict
 
 import cbor2
@@ -18,6 +20,7 @@ FORMAT_VERSION = 1
 ALIGNMENT = 256
 CHUNK = 2**22  # elements that are copied at a time
 STRIP = 128  # columns
+START = struct.Struct("<IHI")  # the magic, the version, and the length of the header
 
 
 class Descriptor(TypedDict):
@@ -30,6 +33,7 @@ def write(
     file: BinaryIO,
     weights: Mapping[str, Array],
     mark: str,
+    flags: str,
     layout: int,
     precision: WeightType,
     copies: Mapping[str, str] | None = None,
@@ -44,16 +48,47 @@ def write(
         name = {"Bool": "Native"} if dtype is BOOL else dtype.name
         descriptors[key] = {"dtype": name, "shape": list(array.shape) or [1], "data_offsets": [offset, end]}
         offset = end + -end % ALIGNMENT
-    metadata = {"mark": mark, "producer": "pyburnonnx", "weights_layout": str(layout)}
-    # Burn's stores do not show the metadata, so generated code looks for the mark among the first bytes.
     repeated = {key: descriptors[original] for key, original in (copies or {}).items()}
-    header = cbor2.dumps({"metadata": metadata, "tensors": descriptors | repeated})
-    file.write(struct.pack("<IHI", MAGIC, FORMAT_VERSION, len(header)) + header)
-    _align(file)
+
+    def header(checksum: int) -> bytes:
+        # Burn's stores do not show the metadata, so generated code looks for the mark among the first bytes.
+        metadata = {
+            "mark": mark,
+            "producer": "pyburnonnx",
+            "weights_layout": str(layout),
+            "settings": f"flags[{flags}]",
+            "checksum": f"{checksum:08x}",
+        }
+        encoded = cbor2.dumps({"metadata": metadata, "tensors": descriptors | repeated})
+        return START.pack(MAGIC, FORMAT_VERSION, len(encoded)) + encoded
+
+    file.write(header(checksum := 0))
+    file.write(_padding(file))
     for key in descriptors:
-        _align(file)
         report(f"writing the weights: {descriptors[key]['data_offsets'][0] / max(offset, 1):.0%}")
-        file.writelines(bytes_of(weights[key], dtypes[key]))
+        for part in chain([memoryview(_padding(file))], bytes_of(weights[key], dtypes[key])):
+            checksum = zlib.crc32(part, checksum)
+            file.write(part)
+    file.seek(0)
+    file.write(header(checksum))
+
+
+def read_metadata(file: BinaryIO) -> Mapping[str, object]:
+    """Empty unless the file is BurnPack. It leaves `file` at the start of the data."""
+    try:
+        magic, _, length = START.unpack(file.read(START.size))
+        metadata = cbor2.loads(file.read(length))["metadata"] if magic == MAGIC else {}
+    except (struct.error, cbor2.CBORError, LookupError, TypeError):
+        return {}
+    file.read(len(_padding(file)))
+    return metadata if isinstance(metadata, dict) else {}
+
+
+def checksum_of_data(file: BinaryIO) -> str:
+    checksum = 0
+    while part := file.read(CHUNK):
+        checksum = zlib.crc32(part, checksum)
+    return f"{checksum:08x}"
 
 
 def bytes_of(array: Array, dtype: DType) -> Iterator[memoryview]:
@@ -80,8 +115,8 @@ def _in_order(array: Array, dtype: DType) -> Array:
     return copy
 
 
-def _align(file: BinaryIO) -> None:
-    file.write(bytes(-file.tell() % ALIGNMENT))
+def _padding(file: BinaryIO) -> bytes:
+    return bytes(-file.tell() % ALIGNMENT)
 
 
 def _chunks(array: Array) -> Iterator[Array]:

@@ -9,6 +9,7 @@ import json
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from itertools import count
+from urllib.parse import quote
 
 import numpy as np
 from google.protobuf.message import Message
@@ -16,7 +17,7 @@ from google.protobuf.message import Message
 from pyburnonnx.frontend.load import Model
 from pyburnonnx.frontend.model import Graph, Operation
 from pyburnonnx.ir.dtypes import Array
-from pyburnonnx.settings import Settings
+from pyburnonnx.settings import BurnVersion, Settings
 
 PREFIX = "onnx-graph:"  # `check_mark` in the Rust helpers looks for it
 MOST_IN_CODE = 64  # elements; a larger tensor is never written as literals
@@ -40,6 +41,20 @@ def mark_of(model: Model, settings: Settings) -> str:
     functions = [model.functions[name] for name in sorted(model.functions)]
     description = [choices, functions, _described(model.graph, settings, ChainMap(), count())]
     return PREFIX + _digest(json.dumps(description, sort_keys=True, default=_as_json).encode())
+
+
+def flags_of(settings: Settings) -> str:
+    """The settings that bear on the keys or the sizes, each as a flag that ends with a semicolon. Errors quote them."""
+    is_first = settings.weights_layout == 1
+    flags = [
+        *["--burn 0.21"] * (is_first and settings.burn is BurnVersion.V0_21),
+        *["--no-partition"] * (is_first and not settings.partition),
+        *["--no-simplify"] * (not settings.simplify),
+        *(f"--dim {name}={size}" for name, size in sorted(settings.dims.items())),
+        *(f"--shape {name}={','.join(map(str, shape))}" for name, shape in sorted(settings.shapes.items())),
+        *(f"--custom-op {custom.op}" + f"@{custom.node}" * bool(custom.node) for custom in settings.custom_ops),
+    ]
+    return "".join(f"{quote(flag, safe=' =,:/@+*?', errors='replace')};" for flag in flags)
 
 
 def joint_mark(marks: Mapping[str, str]) -> str:

@@ -36,6 +36,7 @@ class Loading:
     default_path: str  # the file that `Default` opens
     embedded_path: str  # relative to the generated file
     mark: str
+    flags: str = ""
     prefix: str | None = None  # of its keys in a crate's file, if that has links and needs the crate's loader
 
 

@@ -37,34 +37,39 @@ fn decode<const D: usize, K: Basic>(table: Tensor<2, K>, bytes: Tensor<1, Int>, 
 
 // helper check_mark: PackError
 /// Refuses weights of another layout, or from another model. A file that Burn saved records neither, and passes.
-fn check_mark(contents: &[u8], mark: &str, layout: &str) -> Result<(), PackError> {
+/// The result adds the likely cause to an error about keys that do not fit.
+fn check_mark(contents: &[u8], code: [&str; 3]) -> Result<impl FnOnce(PackError) -> PackError + use<>, PackError> {
+    let [mark, layout, flags] = code;
     let size = contents.get(6..10).and_then(|size| size.try_into().ok()).map_or(0, u32::from_le_bytes);
     let header = contents.get(10..).and_then(|rest| rest.get(..size as usize)).unwrap_or_default();
-    let stored = header.windows(16).find_map(|text| text.strip_prefix(b"weights_layout\x61"));
-    if let Some(stored) = stored.and_then(|text| core::str::from_utf8(text).ok()).filter(|&text| text != layout) {
+    let after = |label: &[u8]| Some(&header[header.windows(label.len()).position(|x| x == label)? + label.len()..]);
+    let stored = after(b"weights_layout\x61").and_then(|rest| core::str::from_utf8(rest.get(..1)?).ok());
+    if let Some(stored) = stored.filter(|&text| text != layout) {
         let problem = ["the file has weights layout ", stored, " and the code has layout ", layout].concat();
         return Err(PackError::ValidationError(problem + "; convert the model with --weights-layout " + stored));
     }
+    let only_in = |side: &str, own: &str, other: &str| {
+        let flags = own.split_terminator(';').filter(|&flag| other.split(';').all(|x| x != flag));
+        flags.fold([""].concat(), |text, flag| text + "; only the " + side + " was converted with " + flag)
+    };
+    let cause = match after(b"flags[").and_then(|rest| core::str::from_utf8(rest.split(|&x| x == b']').next()?).ok()) {
+        Some(stored) => only_in("file", stored, flags) + &only_in("code", flags, stored),
+        None => {
+            let advice = "; convert it with the settings that the file was saved from, such as --dim";
+            ["; the code was converted with ", &flags.replace(';', " "), "--weights-layout ", layout, advice].concat()
+        }
+    };
     let found = header.windows(mark.len()).take(64).find(|text| text.starts_with(b"onnx-graph:"));
     if found.is_some_and(|found| found != mark.as_bytes()) {
-        let problem = "the weights and the code come from different models or settings; convert the model again";
-        return Err(PackError::ValidationError(problem.into()));
+        let problem = "the weights and the code come from different models or settings";
+        return Err(PackError::ValidationError([problem, &cause, "; convert the model again"].concat()));
     }
-    Ok(())
-}
-
-// helper explain_misfit: PackError
-/// Keys that do not fit are the only sign that Burn saved a file from code of another layout.
-fn explain_misfit(error: PackError, layout: &str) -> PackError {
-    match error {
-        PackError::ValidationError(text)
-            if text.starts_with("Missing tensors") || text.starts_with("Import errors") =>
-        {
-            let advice = "; if the file was saved with another, convert the model with that --weights-layout";
-            PackError::ValidationError(text + ". The code has weights layout " + layout + advice)
+    Ok(move |error| match error {
+        PackError::ValidationError(text) if text.starts_with("Missing tensors") || text.starts_with("Import") => {
+            PackError::ValidationError(text + &cause)
         }
         other => other,
-    }
+    })
 }
 
 // helper header_of_file

@@ -1,6 +1,7 @@
 """Cargo projects around generated code, which share the test runner's build of Burn."""
 
 import os
+import re
 
 from pyburnonnx.files import write_files
 from pyburnonnx.parity.cargo import kernel_crate
@@ -26,12 +27,13 @@ def write_project(folder, name, sources):
     write_files(files | (kernel_crate(folder / "kernels") if kernels else {}))
 
 
-def share_build(crate):
+def share_build(crate, own_kernels=False):
     """Gives a generated crate the runner's other dependencies, which decide features of Burn's own.
 
-    It also gets the repository's kernels, since each copy of them would be compiled anew.
+    Unless it keeps its own, it also gets the repository's kernels, since each copy of them would be compiled anew.
     """
     more = 'rmp-serde = "1"\nserde = { version = "1", features = ["derive"] }\nserde_bytes = "0.11"\n'
     manifest = crate / "Cargo.toml"
-    text = manifest.read_text().replace('path = "kernels"', f"path = '{ROOT / 'crates/kernels'}'")
+    kernels = f"pyburnonnx-kernels = {{ path = '{ROOT / 'crates/kernels'}' }}"
+    text = re.sub("pyburnonnx-kernels = .*", lambda own: own[0] if own_kernels else kernels, manifest.read_text())
     manifest.write_text(text.replace("[dev-dependencies]\n", f"[dev-dependencies]\n{more}"))

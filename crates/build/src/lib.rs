@@ -39,7 +39,10 @@ pub enum LoadStrategy {
 #[derive(Clone, Debug, Default)]
 pub struct ModelGen {
     inputs: Vec<PathBuf>,
+    /// By the position of the input.
+    stems: HashMap<usize, String>,
     out_dir: Option<PathBuf>,
+    force: bool,
     /// Of two flags that disagree, the later one counts.
     flags: Vec<String>,
 }
@@ -52,6 +55,18 @@ impl ModelGen {
     /// Adds a model: a file, the folder of an export, or an `hf://OWNER/REPO/PATH` address of either.
     pub fn input(&mut self, path: &str) -> &mut Self {
         self.inputs.push(path.into());
+        self
+    }
+
+    /// Gives the files of the latest input this stem, in place of its own.
+    pub fn name(&mut self, stem: &str) -> &mut Self {
+        self.stems.insert(self.inputs.len().saturating_sub(1), stem.into());
+        self
+    }
+
+    /// Overwrites Rust that was edited or written by hand, and weights that were fine-tuned.
+    pub fn force(&mut self, enabled: bool) -> &mut Self {
+        self.force = enabled;
         self
     }
 
@@ -150,15 +165,17 @@ impl ModelGen {
 
     fn run(&self, base: &Path) {
         let folder = base.join(self.out_dir.as_ref().expect("call out_dir() first"));
-        refuse_like_names(&self.inputs);
+        refuse_like_names(&self.inputs, &self.stems);
         let in_build_script = env::var_os("OUT_DIR").is_some();
         let mut writers = HashMap::new();
-        for input in &self.inputs {
+        for (position, input) in self.inputs.iter().enumerate() {
             let mut command = converter();
             command
                 .args(["convert", "--quiet", "--cargo", env!("CARGO_PKG_VERSION")])
                 .args(locked_burn_is_0_21().then_some("--burn=0.21"))
                 .args(&self.flags)
+                .args(self.stems.get(&position).map(|stem| format!("--name={stem}")))
+                .args(self.force.then_some("--force"))
                 .arg("--")
                 .args([input, &folder]);
             let instructions = finish(command);
@@ -189,12 +206,15 @@ pub fn fetch(file: &str) -> PathBuf {
 }
 
 /// Case does not count, since the usual file systems of macOS and Windows ignore it.
-fn refuse_like_names(inputs: &[PathBuf]) {
+fn refuse_like_names(inputs: &[PathBuf], stems: &HashMap<usize, String>) {
     let mut by_stem = HashMap::new();
-    for input in inputs.iter().filter(|input| !is_folder(input)) {
-        let stem = input.file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
+    for (position, input) in inputs.iter().enumerate().filter(|(_, input)| !is_folder(input)) {
+        let own = input.file_stem().unwrap_or_default().to_string_lossy();
+        let stem = stems.get(&position).map_or(&*own, String::as_str).to_lowercase();
         if let Some(earlier) = by_stem.insert(stem, input) {
-            panic!("pyburnonnx: {earlier:?} and {input:?} are named alike, so one would overwrite the other");
+            panic!(
+                "pyburnonnx: {earlier:?} and {input:?} are named alike, so one would overwrite the other; call name()"
+            );
         }
     }
 }
