@@ -51,7 +51,7 @@ def crate(tmp_path_factory):
 
 def test_a_crate_passes_its_test_and_runs(crate):
     assert "1 passed" in cargo(crate, "test", "--test", "onnxruntime").stdout
-    assert "probabilities" in cargo(crate, "run", "--example", "run").stdout
+    assert "probabilities" in cargo(crate, "run", "--example", "run_my_dig_ts").stdout
 
 
 def test_its_test_notices_other_results(crate, tmp_path):
