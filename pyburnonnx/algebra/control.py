@@ -61,7 +61,11 @@ Body = Callable[[Dim, list[Any]], tuple[Sequence[AnyValue], Sequence[Value]]]
 
 
 def loop(
-    count: Dim | None, state: Sequence[AnyValue], body: Body, until_false: bool = False
+    count: Dim | None,
+    state: Sequence[AnyValue],
+    body: Body,
+    until_false: bool = False,
+    purpose: tuple[str, ...] | None = None,
 ) -> tuple[list[Any], list[Vector]]:
     """Run `body` `count` times; with `until_false`, only while the first value of the state is true.
 
@@ -93,7 +97,7 @@ def loop(
             block.parameters.append(before)
             block.results.append(after)
     initial = _handed_over([*state, *(Listed(form.dtype) for form in lists)], [*forms, *lists])
-    results = _finish(Loop(count, tuple(initial), until_false), [block], [*forms, *lists])
+    results = _finish(Loop(count, tuple(initial), until_false, purpose), [block], [*forms, *lists])
     return results[: len(forms)], [x for x in results[len(forms) :] if isinstance(x, Vector)]
 
 

@@ -21,6 +21,7 @@ class Loop(Op):
     count: Dim | None
     initial: tuple[Argument, ...]
     until_false: bool  # it stops when the first value of the state is false
+    purpose: tuple[str, ...] | None = None  # what an operator's own loop computes, so that a pass can replace it
 
 
 @dataclass(frozen=True, eq=False)

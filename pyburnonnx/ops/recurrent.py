@@ -7,12 +7,13 @@ from typing import TypedDict, Unpack
 
 from pyburnonnx.algebra.control import loop, stacked
 from pyburnonnx.algebra.creation import full
+from pyburnonnx.algebra.homes import elements
 from pyburnonnx.algebra.movement import chunks, flip, move_axis, pick, stack, swap_axes, unsqueeze
 from pyburnonnx.algebra.network import linear
 from pyburnonnx.algebra.pointwise import clip as clamp
 from pyburnonnx.algebra.pointwise import sigmoid, tanh, where
 from pyburnonnx.ir.scalars import Dim
-from pyburnonnx.ir.values import Value
+from pyburnonnx.ir.values import Tensor, Value
 from pyburnonnx.ops import activations as functions
 from pyburnonnx.ops import check
 from pyburnonnx.ops.registry import one_of, operator
@@ -33,6 +34,13 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Value], dict[str, float]]] = {
     "elu": (functions.elu, {"alpha": 1}),
     "softsign": (functions.softsign, {}),
     "softplus": (functions.softplus, {}),
+}
+# The cells that the kernels have, by their activations.
+KERNELS = {
+    ("sigmoid", "tanh", "tanh"): "lstm",
+    ("sigmoid", "tanh"): "gru",
+    ("tanh",): "tanh_rnn",
+    ("relu",): "relu_rnn",
 }
 
 
@@ -76,6 +84,7 @@ def activations_named(names: list[str], alphas: list[float], betas: list[float])
 
 def _run(
     cell: Callable[[Direction, Value, list[Value]], list[Value]],
+    is_plain: bool,
     gates: int,
     usual_activations: list[str],
     inputs: tuple[Value, Value, Value, Value | None, Value | None],
@@ -104,7 +113,7 @@ def _run(
     names, count = activations or usual_activations * 2, len(usual_activations)
     check.count("activations", names, directions * count, 2 * count)
     chosen = list(activations_named(names, activation_alpha or [], activation_beta or []))
-    passes = []
+    passes, is_plain = [], is_plain and clip is None
     for d, backward in enumerate(backwards):
         pair = (None, None) if biases is None else chunks(pick(biases, 0, d), 0, 2)
         own = Direction(
@@ -112,13 +121,16 @@ def _run(
         )
         state = [full((batch, hidden), 0, x.dtype) if s is None else pick(s, layout, d) for s in initial]
         projected = linear(x, swap_axes(pick(weights, 0, d)), own.input_bias)
-        passes.append(_sweep(partial(cell, own), projected, state, lengths, backward))
+        kernel = KERNELS.get(tuple(map(str.lower, names[d * count : (d + 1) * count])))
+        passes.append(_sweep(partial(cell, own), projected, state, lengths, backward, kernel if is_plain else None))
     outputs, *states = zip(*passes)
     y = stack(outputs, 1)
     return [move_axis(y, 2, 0) if layout else y, *(stack(state, layout) for state in states)]
 
 
-def _sweep(cell: Cell, projected: Value, state: list[Value], lengths: Value | None, backward: bool) -> list[Value]:
+def _sweep(
+    cell: Cell, projected: Value, state: list[Value], lengths: Value | None, backward: bool, kernel: str | None
+) -> list[Value]:
     """The hidden state after each step, and the last state."""
     steps = projected.shape[0]
 
@@ -134,11 +146,18 @@ def _sweep(cell: Cell, projected: Value, state: list[Value], lengths: Value | No
         final, (output,) = advance(0, state)
         outputs = unsqueeze(output, 0)
     else:
-        final, (collected,) = loop(steps, state, advance)
+        # The kernel takes the lengths as a tensor; on the host, they must all be the whole sequence.
+        fits = lengths is None or isinstance(lengths, Tensor) or _are_all(lengths, steps)
+        purpose = ("recur", kernel, "backward" if backward else "forward") if kernel and fits else None
+        final, (collected,) = loop(steps, state, advance, purpose=purpose)
         outputs = stacked(collected, length=steps)
     if lengths is not None:
         final = [where(unsqueeze(lengths > 0, 1), part, 0) for part in final]
     return [flip(outputs, 0) if backward else outputs, *final]
+
+
+def _are_all(lengths: Value, steps: Dim) -> bool:
+    return all(length == steps for length in elements(lengths).flat)
 
 
 @operator("RNN", precise=True)
@@ -154,7 +173,7 @@ def rnn(
     def cell(own: Direction, given: Value, state: list[Value]) -> list[Value]:
         return [own.gate(0, given + own.from_state(state[0]))]
 
-    return _run(cell, 1, ["tanh"], (x, w, r, b, lengths), [h], **options)
+    return _run(cell, True, 1, ["tanh"], (x, w, r, b, lengths), [h], **options)
 
 
 @operator("GRU", precise=True)
@@ -183,7 +202,7 @@ def gru(
         share = own.gate(0, given_update + kept_update)
         return [(1 - share) * own.gate(1, given_new + kept_new) + share * hidden]
 
-    return _run(cell, 3, ["sigmoid", "tanh"], (x, w, r, b, lengths), [h], **options)
+    return _run(cell, True, 3, ["sigmoid", "tanh"], (x, w, r, b, lengths), [h], **options)
 
 
 @operator("LSTM", precise=True)
@@ -214,4 +233,5 @@ def lstm(
 
     check.rank("R", r, 3)
     check.shape("P", peepholes, r.shape[0], 3 * r.shape[2])
-    return _run(cell, 4, ["sigmoid", "tanh", "tanh"], (x, w, r, b, lengths), [h, c], **options)
+    is_plain = peepholes is None and not input_forget
+    return _run(cell, is_plain, 4, ["sigmoid", "tanh", "tanh"], (x, w, r, b, lengths), [h, c], **options)

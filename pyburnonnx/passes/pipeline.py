@@ -13,15 +13,18 @@ from pyburnonnx.passes.simplify.aliases import remove_aliases
 from pyburnonnx.passes.simplify.caches import Likeness, grow_in_place, share_heads
 from pyburnonnx.passes.simplify.chains import fuse_chains
 from pyburnonnx.passes.simplify.dead_code import remove_dead_code, uses_and_sizes
+from pyburnonnx.passes.simplify.forests import walk_with_helper, walk_with_kernels
 from pyburnonnx.passes.simplify.near_misses import near_misses
 from pyburnonnx.passes.simplify.once import can_keep_decoded, decode_once
+from pyburnonnx.passes.simplify.recurrences import fuse_recurrences
+from pyburnonnx.passes.simplify.selection import shorten_selections
 from pyburnonnx.passes.simplify.shortcuts import take_shortcuts
 from pyburnonnx.passes.structure import weights
 from pyburnonnx.passes.structure.fields import Tree
 from pyburnonnx.passes.structure.layout import store_by_column
 from pyburnonnx.passes.structure.layout_2 import rules as layout_2_rules
 from pyburnonnx.passes.structure.layout_2.members import Layout
-from pyburnonnx.passes.structure.layout_2.methods import make_methods, split_long_functions
+from pyburnonnx.passes.structure.layout_2.methods import make_methods, split_long_functions, structs_of_one_direction
 from pyburnonnx.passes.structure.layout_2.ports import group_ports
 from pyburnonnx.passes.structure.layout_2.structs import find_structs
 from pyburnonnx.passes.structure.modules import Modules
@@ -78,15 +81,21 @@ def optimise(body: Block, settings: Settings) -> Findings:
 
 def structure(body: Block, settings: Settings) -> Tree | Layout:
     """Make the tree of modules, which fixes every key."""
-    return _layout_1(body, settings) if settings.weights_layout == 1 else _layout_2(body, settings)
+    tree = _layout_1(body, settings) if settings.weights_layout == 1 else _layout_2(body, settings)
+    if settings.simplify and not settings.kernels:
+        for block in every_block(body):
+            walk_with_helper(block)
+        _check(body, "walking trees on the host")
+    return tree
 
 
 def _layout_2(body: Block, settings: Settings) -> Layout:
     layout = Layout(body)
     find_structs(layout)
+    halves = structs_of_one_direction(layout)
     for struct in layout.structs[:-1]:
-        # The kernels fuse what follows a quantised product into it, but not across a call.
-        if not (settings.kernels and struct.is_one_product):
+        # Across a call, the kernels neither fuse steps into a quantised product, nor run two directions at once.
+        if not (settings.kernels and (struct.is_one_product or struct in halves)):
             make_methods(struct, layout)
             _check(body, "making methods")
     remove_dead_code(body)
@@ -121,6 +130,12 @@ def fuse(body: Block, tree: Tree | Layout, growing: Container[Likeness] = ()) ->
         grow_in_place(block, growing)
         share_heads(block)
     _check(body, "keeping caches in place")
+    for block in every_block(body):
+        fuse_recurrences(block)
+        walk_with_kernels(block)
+    for block in every_block(body):
+        shorten_selections(block)
+    _check(body, "replacing loops and selections")
     if can_keep_decoded(tree.weights().values()):
         for block in every_block(body):
             decode_once(block)

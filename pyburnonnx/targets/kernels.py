@@ -15,6 +15,8 @@ def spell(op: Op, outputs: Outputs) -> Expression | None:
     match op, outputs:
         case Link() as link, _:
             return _ended(link, _step(link) or _layer(link.step))
+        case _ if selection := _selection(op):
+            return selection
         case _, [Tensor(dtype=dtype)] if dtype is F32:
             return _at_once(op)
     return None
@@ -61,6 +63,18 @@ def _layer(op: Op) -> Expression:
     return as_call(op).within("kernels")
 
 
+def _selection(op: Op) -> Expression | None:
+    """The call of a kernel that gives positions, or the elements at some, of any type."""
+    match op:
+        case ops.Helper("argmax" | "argmin" | "top_k" | "bottom_k" as function, [Tensor() as x, *_]) if x.dtype is F32:
+            return rust(f"$kernels::{function}({plain_holes(len(op.inputs))})", *op.inputs)
+        case ops.Helper("gather_signed_elements", inputs):
+            return rust("$kernels::gather_elements({}, {}, {})", *inputs)
+        case ops.Gather(x, axis, indices, zero_outside=False) if (x.rank, axis, indices.rank) != (2, 0, 2):
+            return rust("$kernels::gather({}, {}, {})", x, axis, indices, annotated=True)
+    return None
+
+
 def _at_once(op: Op) -> Expression | None:
     """The call of a kernel that gives a tensor."""
     match op:
@@ -74,6 +88,8 @@ def _at_once(op: Op) -> Expression | None:
             return rust("$update_cache({}, {}, {}, {}, $kernels::append)", *op.arguments)
         case ops.Concat(parts, axis):
             return rust("$kernels::cat($vec!{}, {})", [*parts], axis)
+        case ops.Pad(x, pads, fill):
+            return rust("$kernels::pad({}, {}, {:f32})", x, [*pads], fill)
         case ops.Interpolate(x, size, "nearest"):
             return rust("$kernels::upsample({}, {})", x, [*size])
         case ops.MatMul(left, right, may_broadcast_to_empty=False):

@@ -6,7 +6,7 @@ from typing import Protocol
 from pyburnonnx.errors import UsageError
 from pyburnonnx.ir.graph import Argument, Node, Op
 from pyburnonnx.settings import BurnVersion, Settings
-from pyburnonnx.targets import burn, burn21, flex, kernels, literals
+from pyburnonnx.targets import burn, burn21, flex, kernels, literals, loops
 from pyburnonnx.targets.expression import Expression, Outputs, declared
 from pyburnonnx.targets.library import library
 
@@ -27,7 +27,7 @@ class Target:
         self.renamed = burn21.RENAMED if self.generic else {}
         self.needs: set[str] = set()
         # The first of these that has a spelling for an operation wins; Burn 0.22 has one for all.
-        self._overrides: list[Override] = [kernels, flex] if settings.kernels else [flex]
+        self._overrides: list[Override] = [loops, kernels, flex] if settings.kernels else [loops, flex]
         if self.generic:
             self._overrides.append(burn21)
 

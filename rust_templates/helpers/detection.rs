@@ -67,7 +67,7 @@ fn max_roi_pool(x: Tensor<4>, regions: Tensor<2>, bins: [usize; 2], scale: f32) 
     stack_items(pooled, [0, x.dims()[1], bins[0], bins[1]], (&x.device(), x.dtype()))
 }
 
-// helper non_max_suppression: Reshaped, Vec, index_tensor, read_all
+// helper non_max_suppression: KeptBoxes, Reshaped, Vec, index_tensor, read_all
 /// `[image, class, box]` for each box that no better box of its class overlaps too much.
 fn non_max_suppression(
     boxes: Tensor<3>,
@@ -83,25 +83,55 @@ fn non_max_suppression(
         true => (b[k] - b[k + 2] / 2.0, b[k] + b[k + 2] / 2.0),
         false => (b[k].min(b[k + 2]), b[k].max(b[k + 2])),
     };
-    let boxes: Vec<_> = boxes.chunks(4).map(|b| [span(b, 0), span(b, 1)]).collect();
-    let common = |a: usize, b: usize| -> f32 {
-        let sides = boxes[a].iter().zip(&boxes[b]);
-        sides.map(|(a, b)| (a.1.min(b.1) - a.0.max(b.0)).max(0.0)).product()
-    };
-    let clash = |a, b| common(a, b) / (common(a, a) + common(b, b) - common(a, b)) > overlap;
     let mut chosen = Vec::new();
     for group in 0..images * classes {
-        let (scores, first) = (&scores[group * count..][..count], group / classes * count);
+        let (scores, boxes) = (&scores[group * count..][..count], &boxes[group / classes * count * 4..]);
         let mut order: Vec<usize> = (0..count).filter(|&k| scores[k] > least_score).collect();
         order.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
-        let mut kept = Vec::new();
+        let mut kept = KeptBoxes::default();
         for k in order {
-            if kept.len() < most && !kept.iter().any(|&better| clash(first + better, first + k)) {
-                kept.push(k);
+            if kept.count == most {
+                break;
+            }
+            if kept.admit([0, 1].map(|side| span(&boxes[4 * k..], side)), overlap) {
                 chosen.extend([group / classes, group % classes, k]);
             }
         }
     }
     let rows = chosen.len() / 3;
     index_tensor(chosen, &device).reshaped([rows, 3])
+}
+
+// helper KeptBoxes: Vec
+/// Each block has the four edges and the area of several boxes, so that the compiler compares them all at once.
+#[derive(Default)]
+struct KeptBoxes {
+    blocks: Vec<[[f32; 16]; 5]>,
+    count: usize,
+}
+
+impl KeptBoxes {
+    /// Keeps a box unless it overlaps a kept one too much.
+    fn admit(&mut self, [(top, bottom), (left, right)]: [(f32, f32); 2], overlap: f32) -> bool {
+        let (lesser, greater) =
+            (|a: f32, b: f32| if a < b { a } else { b }, |a: f32, b: f32| if a > b { a } else { b });
+        let area = greater(bottom - top, 0.0) * greater(right - left, 0.0);
+        let clashes = |[tops, bottoms, lefts, rights, areas]: &[[f32; 16]; 5]| {
+            (0..16).fold(false, |clashes, k| {
+                let height = greater(lesser(bottoms[k], bottom) - greater(tops[k], top), 0.0);
+                let common = height * greater(lesser(rights[k], right) - greater(lefts[k], left), 0.0);
+                clashes | (common / (areas[k] + area - common) > overlap)
+            })
+        };
+        if self.blocks.iter().any(clashes) {
+            return false;
+        }
+        // The unused places clash with nothing, because their area is NaN.
+        self.blocks.resize(self.count / 16 + 1, [[f32::NAN; 16]; 5]);
+        for (lanes, number) in self.blocks[self.count / 16].iter_mut().zip([top, bottom, left, right, area]) {
+            lanes[self.count % 16] = number;
+        }
+        self.count += 1;
+        true
+    }
 }

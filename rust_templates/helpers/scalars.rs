@@ -23,7 +23,8 @@ fn read_all<T: Element, const D: usize, K: Basic>(x: Tensor<D, K>) -> Vec<T> {
     if x.dims().contains(&0) {
         return Vec::new();
     }
-    x.into_data().iter::<T>().collect()
+    let data = x.into_data();
+    data.as_slice().map_or_else(|_| data.iter().collect(), <[T]>::to_vec)
 }
 
 // helper read_values: Basic, Element, read_all

@@ -14,6 +14,7 @@
 mod runtime {
     pub mod array;
     pub mod cache;
+    pub mod elements;
     pub mod memory;
     pub mod once;
     pub mod sizes;
@@ -49,12 +50,18 @@ mod products {
 mod layers {
     pub mod attention;
     pub mod caches;
+    pub mod cells;
     pub mod conv;
+    pub mod forest;
+    pub mod gathers;
     pub mod modules;
     pub mod movement;
+    pub mod ranking;
+    pub mod recurrent;
     pub mod reduce;
     pub mod rows;
     pub mod transposed;
+    pub mod trees;
     pub mod windows;
 }
 
@@ -62,8 +69,12 @@ pub use fusion::lazy::{Lazy, lazy};
 pub use layers::attention::{attend, attend_masked, attend_masked_or_zero, attend_or_zero};
 pub use layers::caches::{append, append_zeros, gather_entries};
 pub use layers::conv::*;
+pub use layers::forest::{Forest, Test};
+pub use layers::gathers::{gather, gather_elements};
 pub use layers::modules::{LazyLayer, Normalize};
-pub use layers::movement::{cat, upsample};
+pub use layers::movement::{cat, pad, upsample};
+pub use layers::ranking::{argmax, argmin, bottom_k, top_k};
+pub use layers::recurrent::{Direction, Recurrence, gru, lstm, relu_rnn, tanh_rnn};
 pub use layers::reduce::{max_dim, mean_dim, sum_dim};
 pub use layers::rows::{group_norm, layer_norm, rms_norm, softmax, standardize};
 pub use products::four_bits::packed_linear;

@@ -134,5 +134,5 @@ class Forest:
         if not tests:
             return roots
         depth = sum(1 for _ in self._levels(set(self.roots))) - 1
-        reached: list[Value] = loop(depth, [roots], descend)[0]
+        reached: list[Value] = loop(depth, [roots], descend, purpose=("forest",))[0]
         return reached[0]

@@ -1,6 +1,6 @@
 //! Operations that move elements. Burn's would undo the order in memory that convolutions rely on.
 
-use burn::tensor::ops::{InterpolateMode, InterpolateOptions};
+use burn::tensor::ops::{InterpolateMode, InterpolateOptions, PadMode};
 use burn::tensor::{Tensor, module};
 
 use crate::runtime::array::{Array, permuted};
@@ -28,6 +28,31 @@ fn joined(parts: Vec<Array>, axis: usize) -> Option<Array> {
         }
     });
     Some(result.unpermute(&order))
+}
+
+/// Burn's function of this name, with a constant. The amounts are for the last axes.
+pub fn pad<const D: usize, const N: usize>(x: Tensor<D>, amounts: [(usize, usize); N], fill: f32) -> Tensor<D> {
+    Array::of(&x).map_or_else(|| x.pad(amounts, PadMode::Constant(fill)), |x| padded(x, &amounts, fill).into_tensor())
+}
+
+fn padded(x: Array, amounts: &[(usize, usize)], fill: f32) -> Array {
+    let (order, untouched) = (x.order(), x.rank() - amounts.len());
+    let amounts: Vec<_> = order.iter().map(|axis| axis.checked_sub(untouched).map_or((0, 0), |k| amounts[k])).collect();
+    let x = x.permute(&order);
+    let shape: Vec<_> =
+        x.shape().iter().zip(&amounts).map(|(&size, &(before, after))| sizes::sum([before, size, after])).collect();
+    let result = Array::new(&shape, |out| {
+        let mut start = 0;
+        for ((&size, stride), (before, after)) in shape.iter().zip(contiguous_strides(&shape)).zip(amounts) {
+            for slab in out.chunks_mut(size * stride).take_while(|_| before + after > 0) {
+                slab[..before * stride].fill(fill);
+                slab[(size - after) * stride..].fill(fill);
+            }
+            start += before * stride;
+        }
+        strided::write(x.strided(), out, &shape, start);
+    });
+    result.unpermute(&order)
 }
 
 /// Burn's nearest-neighbour `interpolate`.

@@ -8,6 +8,7 @@ use crate::runtime::array::Array;
 use crate::runtime::threads::{self, GRAIN};
 
 const RUN: usize = 256; // slices that are folded in one go; partial results also keep sums accurate
+const COLUMNS: usize = 1024; // of wide slices, for one task
 
 /// Burn's function of this name.
 pub fn sum_dim<const D: usize>(x: Tensor<D>, axis: usize) -> Tensor<D> {
@@ -33,12 +34,20 @@ fn reduce(x: Array, axis: usize, max: bool) -> Array {
         let (size, inner) = (shape[axis], shape[axis + 1..].iter().product::<usize>());
         let run = if inner == 1 { GRAIN } else { RUN };
         shape[axis] = size.div_ceil(run);
+        let chunk = threads::whole_rows(inner, size.min(run)).min(COLUMNS.max(GRAIN / size));
         x = Array::new(&shape, |out| {
-            threads::for_each_chunk(out, threads::whole_rows(inner, size.min(run)), &|first, out| {
-                for (number, out) in (first / inner..).zip(out.chunks_mut(inner)) {
+            threads::for_each_chunk(out, chunk, &|mut first, mut out| {
+                while !out.is_empty() {
+                    let (number, column) = (first / inner, first % inner);
                     let (outer, skipped) = (number / shape[axis], number % shape[axis] * run);
-                    let slices = &values[(outer * size + skipped) * inner..][..run.min(size - skipped) * inner];
-                    if max { Fold::<true> { slices, out }.dispatch() } else { Fold::<false> { slices, out }.dispatch() }
+                    let slices = &values[(outer * size + skipped) * inner..][column..run.min(size - skipped) * inner];
+                    let (part, rest) = out.split_at_mut(out.len().min(inner - column));
+                    first += part.len();
+                    match max {
+                        true => Fold::<true> { slices, stride: inner, out: part }.dispatch(),
+                        false => Fold::<false> { slices, stride: inner, out: part }.dispatch(),
+                    }
+                    out = rest;
                 }
             })
         });
@@ -55,6 +64,7 @@ pub fn greater<I: Isa>(isa: I, a: I::F32, b: I::F32) -> I::F32 {
 
 struct Fold<'a, const MAX: bool> {
     slices: &'a [f32],
+    stride: usize,
     out: &'a mut [f32],
 }
 
@@ -71,10 +81,10 @@ impl<const MAX: bool> SimdOp for Fold<'_, MAX> {
         };
         let neutral = if MAX { f32::NEG_INFINITY } else { 0.0 };
         let mut lanes = [neutral; 64];
-        let is_row = self.out.len() == 1;
+        let is_row = self.stride == 1;
         let results = if is_row { &mut lanes[..self.slices.len().min(64)] } else { &mut *self.out };
         results.fill(neutral);
-        for slice in self.slices.chunks(results.len()) {
+        for slice in self.slices.chunks(if is_row { results.len() } else { self.stride }) {
             for (result, &x) in results.iter_mut().zip(slice) {
                 *result = fold(*result, x);
             }

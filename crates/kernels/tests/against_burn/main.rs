@@ -3,11 +3,14 @@
 mod caches;
 mod elementwise;
 mod empty;
+mod forests;
 mod images;
 mod modules;
 mod overflow;
 mod products;
+mod recurrent;
 mod rows;
+mod selection;
 mod threads;
 
 use burn::prelude::*;

@@ -4,13 +4,13 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 
-from pyburnonnx.ir.control import Dims, Push
-from pyburnonnx.ir.graph import Block, Node, Variable
+from pyburnonnx.ir.control import Dims, Loop, Push
+from pyburnonnx.ir.graph import Block, Node, Origin, Variable
 from pyburnonnx.ir.modules import Call, IfPresent, Method, Setting
 from pyburnonnx.ir.values import Stored
 from pyburnonnx.passes.structure.layout import LONG_BLOCK
 from pyburnonnx.passes.structure.layout_2.loops import fold_calls
-from pyburnonnx.passes.structure.layout_2.members import Layout, Struct
+from pyburnonnx.passes.structure.layout_2.members import Layout, Member, Struct
 from pyburnonnx.passes.structure.layout_2.merging import Merger
 from pyburnonnx.passes.structure.layout_2.optional import align_optional_layers
 from pyburnonnx.passes.structure.layout_2.outline import Outline
@@ -42,6 +42,20 @@ def make_methods(struct: Struct, layout: Layout) -> None:
     for division in found:
         division.replace(calls)
         fold_calls(division.block, {calls[region][-1] for region in division.regions if region in calls}, layout)
+
+
+def structs_of_one_direction(layout: Layout) -> set[Struct]:
+    """Those that have one instance for each direction of a recurrent layer."""
+    members = defaultdict[Origin | None, list[Member]](list)
+    for loop in (node for node in layout.body.walk() if isinstance(node.op, Loop) and node.op.purpose):
+        for node in loop.blocks[0].nodes:
+            if member := layout.products[node].member if node in layout.products else layout.targets.get(node):
+                members[loop.origin].append(member)
+    return {
+        struct
+        for struct in layout.structs
+        if any(len({member.within(struct) for member in layer}) > 1 for layer in members.values())
+    }
 
 
 def split_long_functions(struct: Struct, layout: Layout) -> None:

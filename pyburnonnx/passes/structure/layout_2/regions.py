@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from pyburnonnx.ir.control import Dims, Push
-from pyburnonnx.ir.graph import Block, Node, Variable, variables
+from pyburnonnx.ir.control import Dims, Loop, Push
+from pyburnonnx.ir.graph import Block, Node, Origin, Variable, variables
 from pyburnonnx.ir.values import Stored
 from pyburnonnx.passes.structure.layout_2.members import Instance, Layout, Member, Struct, Unit, Use
 from pyburnonnx.passes.structure.modules import outer_uses
@@ -50,6 +50,8 @@ class Division:
         self._sources: dict[Node, list[Node]] = {}
         self._level: dict[Node, int] = {}  # the number of the last region that a node depends on
         self._movable: set[Node] = set()  # any region may take these
+        self._loop_owners: dict[Origin | None, set[Instance | None]] = {}
+        self._after_loops: set[Node] = set()
         for node in block.nodes:
             self._visit(node)
         if self.regions and not struct.is_one_product:
@@ -68,10 +70,20 @@ class Division:
         called = [products.get(x) or Use(targets[x]) for x in inner if x in targets or x in products]
         members = [*(use.member for use in called), *(self._layout.homes[x] for x in self._weights(node))]
         owners = {member.within(self._struct) for member in members if not self._can_pass(member)}
+        # A pass may replace an operator's own loop together with what follows it, so no call comes between them.
+        if isinstance(node.op, Loop) and node.op.purpose:
+            self._loop_owners[node.origin] = {*owners}
+        elif not isinstance(node.op, Dims) and self._follows_own_loop(node):
+            self._after_loops.add(node)
+            owners |= self._loop_owners[node.origin]
         if not owners:
             self._movable.add(node)
         elif len(owners) == 1 and (instance := owners.pop()):
             self._enter(node, instance, called)
+
+    def _follows_own_loop(self, node: Node) -> bool:
+        sources = (source for source in self._sources[node] if source.origin == node.origin)
+        return node.origin in self._loop_owners and any(x.blocks or x in self._after_loops for x in sources)
 
     def _weights(self, node: Node) -> Iterator[Stored]:
         """Those that it takes as operands, and not as part of a layer."""
@@ -93,6 +105,8 @@ class Division:
             self.regions.append(region)
         self._level[node] = region.number
         self._take(region, nodes)
+        if isinstance(node.op, Loop) and node.op.purpose:
+            self._take(region, [x for x in self._sources[node] if x.op.name == "no_items" and self._is_free(x)])
         region.called |= {use.member: use for use in called if use.member not in region.called}
 
     def _take(self, region: Region, nodes: list[Node]) -> None:
