@@ -15,6 +15,9 @@ mod runtime {
     pub mod array;
     pub mod cache;
     pub mod elements;
+    pub mod halves;
+    pub mod held;
+    pub mod lanes;
     pub mod memory;
     pub mod once;
     pub mod sizes;
@@ -32,16 +35,17 @@ mod fusion {
 
 /// Matrix products, of floats and of narrow weights.
 mod products {
-    #[allow(dead_code)]
     pub mod dot;
-    pub mod four_bits;
-    #[allow(dead_code)]
     #[cfg_attr(target_arch = "x86_64", path = "instructions_x86.rs")]
     #[cfg_attr(target_arch = "aarch64", path = "instructions_arm.rs")]
     pub mod instructions;
     pub mod linear;
+    pub mod packed;
+    pub mod panels;
     pub mod product;
     pub mod quantized;
+    pub mod rounded;
+    pub mod steps;
     pub mod tile;
     pub mod vectors;
 }
@@ -59,15 +63,18 @@ mod layers {
     pub mod ranking;
     pub mod recurrent;
     pub mod reduce;
+    pub mod rotary;
     pub mod rows;
+    pub mod transforms;
     pub mod transposed;
     pub mod trees;
     pub mod windows;
+    pub mod winograd;
 }
 
 pub use fusion::lazy::{Lazy, lazy};
-pub use layers::attention::{attend, attend_masked, attend_masked_or_zero, attend_or_zero};
-pub use layers::caches::{append, append_zeros, gather_entries};
+pub use layers::attention::{attend, attend_before, attend_masked, attend_masked_or_zero, attend_or_zero};
+pub use layers::caches::{append, append_at, append_zeros, gather_entries};
 pub use layers::conv::*;
 pub use layers::forest::{Forest, Test};
 pub use layers::gathers::{gather, gather_elements};
@@ -76,10 +83,13 @@ pub use layers::movement::{cat, pad, upsample};
 pub use layers::ranking::{argmax, argmin, bottom_k, top_k};
 pub use layers::recurrent::{Direction, Recurrence, gru, lstm, relu_rnn, tanh_rnn};
 pub use layers::reduce::{max_dim, mean_dim, sum_dim};
+pub use layers::rotary::rotary;
 pub use layers::rows::{group_norm, layer_norm, rms_norm, softmax, standardize};
-pub use products::four_bits::packed_linear;
 pub use products::linear::{linear, matmul};
 pub use products::quantized::quantized_linear;
+pub use products::steps::{block_linear, packed_linear, rounded_linear};
+pub use runtime::halves::cast;
+pub use runtime::held::hold_weights;
 pub use runtime::once::{Weights, once};
 pub use runtime::views::{reshape, squeeze_dim, unsqueeze_dim};
 

@@ -1,13 +1,14 @@
 //! Attention on a few queries at a time, whose scores never leave the cache.
 
-use burn::tensor::{Tensor, activation};
+use burn::tensor::{DType, Int, Tensor, activation};
 use rten_simd::SimdOp;
 
 use crate::layers::rows::{HIDDEN, Softmax};
 use crate::products::linear::burn_matmul;
-use crate::products::product::{Packed, Product, Rows};
+use crate::products::packed::Packed;
+use crate::products::product::{Product, Rows};
 use crate::products::vectors::{Dots, Matrix, WeightedSum};
-use crate::runtime::array::{Array, broadcast_shape};
+use crate::runtime::array::{Array, broadcast_shape, integers};
 use crate::runtime::memory::Buffer;
 use crate::runtime::sizes;
 use crate::runtime::threads::{self, Shared};
@@ -55,6 +56,58 @@ pub fn attend_masked_or_zero(
     either([query, key, value], bias, Scoring { scale, masks: true, zeroes_nan: true })
 }
 
+/// [`attend`], where a query sees only the keys before its end. `ends` is `[batch, 1, length, 1]`, or broadcasts to it.
+pub fn attend_before(
+    query: Tensor<4>,
+    key: Tensor<4>,
+    value: Tensor<4>,
+    ends: Tensor<4, Int>,
+    scale: f64,
+) -> Tensor<4> {
+    let (operands, scoring) = ([query, key, value], Scoring { scale, masks: false, zeroes_nan: false });
+    let limits = integers(&ends).filter(|ends| ends.dtype() == DType::I64);
+    limits.and_then(|ends| on_arrays(&operands, Mask::Ends(Array(ends)), scoring)).unwrap_or_else(|| {
+        let ([batch, heads, length, _], keys, device) = (ends.dims(), operands[1].dims()[2], ends.device());
+        let bias = Tensor::zeros([batch, heads, length, keys], (&device, operands[0].dtype()));
+        let places = Tensor::<1, Int>::arange(0..keys as i64, (&device, ends.dtype())).unsqueeze::<4>();
+        let is_empty = bias.dims().contains(&0);
+        either(
+            operands,
+            Some(if is_empty { bias } else { bias.mask_fill(places.greater_equal(ends), f32::NEG_INFINITY) }),
+            scoring,
+        )
+    })
+}
+
+/// Which keys a query sees.
+enum Mask {
+    Bias(Option<Array>),
+    /// Only the layout of this array is used as such; its elements are i64.
+    Ends(Array),
+}
+
+impl Mask {
+    /// For scores of this shape; `None` if it does not fit them.
+    fn spread(self, shape: [usize; 4]) -> Option<Self> {
+        let fits = |own: &[usize], width| own[3] == width && broadcast_shape(own, &shape) == Some(shape.into());
+        match self {
+            Self::Bias(None) => Some(self),
+            Self::Bias(Some(x)) => {
+                fits(x.shape(), shape[3]).then(|| Self::Bias(Some(x.with_dense_rows().broadcast(&shape))))
+            }
+            Self::Ends(x) => fits(x.shape(), 1).then(|| Self::Ends(x.broadcast(&shape))),
+        }
+    }
+
+    /// How many of so many keys the query with this number sees, and their bias.
+    fn of(&self, query: usize, keys: usize) -> (usize, Option<&[f32]>) {
+        match self {
+            Self::Bias(bias) => (keys, bias.as_ref().map(|x| &x.storage()[x.position(3, query)..][..keys])),
+            Self::Ends(x) => (x.0.storage::<i64>()[x.position(3, query)].clamp(0, keys as i64) as usize, None),
+        }
+    }
+}
+
 /// How scores become weights.
 #[derive(Clone, Copy)]
 struct Scoring {
@@ -66,9 +119,13 @@ struct Scoring {
 }
 
 impl Scoring {
-    /// Turns one query's scores into weights.
-    fn weigh(self, row: &mut [f32], bias: Option<&[f32]>) {
-        let scale = self.scale as f32;
+    /// Turns one query's scores into weights, of which those past the `seen` ones are 0.
+    fn weigh(self, row: &mut [f32], (seen, bias): (usize, Option<&[f32]>)) {
+        if seen == 0 {
+            return row.fill(f32::NAN);
+        }
+        let (scale, (row, hidden)) = (self.scale as f32, row.split_at_mut(seen));
+        hidden.fill(0.0);
         match self.masks {
             true => Softmax::<true> { row, scale, bias }.dispatch(),
             false => Softmax::<false> { row, scale, bias }.dispatch(),
@@ -96,13 +153,10 @@ fn with_repeated_heads(x: Tensor<4>, group: usize) -> Tensor<4> {
 }
 
 fn either(operands: [Tensor<4>; 3], bias: Option<Tensor<4>>, scoring: Scoring) -> Tensor<4> {
-    let group = group_size(operands.each_ref().map(|x| x.dims()[1]));
-    if let ([Some(query), Some(key), Some(value)], Some(bias)) =
-        (operands.each_ref().map(Array::of), Array::of_optional(&bias))
-        && let Some(result) = fast([query, key, value], bias, group, scoring)
-    {
-        return result.into_tensor();
+    if let Some(result) = Array::of_optional(&bias).and_then(|bias| on_arrays(&operands, Mask::Bias(bias), scoring)) {
+        return result;
     }
+    let group = group_size(operands.each_ref().map(|x| x.dims()[1]));
     let [query, key, value] = operands;
     let [key, value] = [key, value].map(|x| with_repeated_heads(x, group));
     let mut scores = burn_matmul(query, key.transpose()) * scoring.scale;
@@ -121,35 +175,31 @@ fn either(operands: [Tensor<4>; 3], bias: Option<Tensor<4>>, scoring: Scoring) -
     burn_matmul(weights, value)
 }
 
-fn fast([query, key, value]: [Array; 3], bias: Option<Array>, group: usize, scoring: Scoring) -> Option<Array> {
+fn on_arrays([query, key, value]: &[Tensor<4>; 3], mask: Mask, scoring: Scoring) -> Option<Tensor<4>> {
+    let [query, key, value] = [Array::of(query)?, Array::of(key)?, Array::of(value)?];
+    let group = group_size([&query, &key, &value].map(|x| x.shape()[1]));
     let (length, depth, keys, width) = (query.shape()[2], query.width(), key.shape()[2], value.width());
     let front = broadcast_shape(&[query.shape()[0], query.shape()[1] / group], key.shape())?;
     let front = broadcast_shape(&front, value.shape())?;
     let (batch, heads) = (front[0], front[1] * group);
-    let scores_shape = [batch, heads, length, keys];
-    let bias_fits = |bias: &Array| {
-        bias.width() == keys && broadcast_shape(bias.shape(), &scores_shape) == Some(scores_shape.into())
-    };
-    if key.width() != depth || value.shape()[2] != keys || !bias.as_ref().is_none_or(bias_fits) {
-        return None;
-    }
+    let mask =
+        mask.spread([batch, heads, length, keys]).filter(|_| key.width() == depth && value.shape()[2] == keys)?;
     let query = query.with_dense_rows().broadcast(&[batch, heads, length, depth]);
     let key = key.broadcast(&[batch, heads / group, keys, depth]);
     let value = value.broadcast(&[batch, heads / group, keys, width]);
-    let bias = bias.map(|bias| bias.with_dense_rows().broadcast(&scores_shape));
-    let bias_of = |query: usize| bias.as_ref().map(|x| &x.storage()[x.position(3, query)..][..keys]);
     if length <= FEW_QUERIES && Matrix::can_read(&key) && Matrix::can_read(&value) {
         let out = Array::new(&[batch, heads, length, width], |out| {
             threads::for_each_chunk(out, width, &|first, out| {
-                let (number, mut scores) = (first / width, Buffer::new(keys));
+                let (number, seen) = (first / width, mask.of(first / width, keys));
+                let mut scores = vec![0.0; seen.0.max(1)];
                 let [key, value] = [&key, &value].map(|x| Matrix::new(x, x.position(2, number / length / group)));
                 let vector = &query.storage()[query.position(3, number)..][..depth];
                 Dots { vector, matrix: key, out: &mut scores }.dispatch();
-                scoring.weigh(&mut scores, bias_of(number));
+                scoring.weigh(&mut scores, seen);
                 WeightedSum { weights: &scores, matrix: value, out }.dispatch();
             })
         });
-        return Some(out);
+        return Some(out.into_tensor());
     }
     let key = key.permute(&[0, 1, 3, 2]);
     // Each task packs a head's keys and values, so a head is divided only to feed idle threads.
@@ -166,13 +216,15 @@ fn fast([query, key, value]: [Array; 3], bias: Option<Array>, group: usize, scor
             let share = sizes::share(length, parts, part);
             for first in share.clone().step_by(QUERIES) {
                 let count = QUERIES.min(share.end - first);
+                let masks: Vec<_> = (first..first + count).map(|query| mask.of(head * length + query, keys)).collect();
+                let seen = masks.iter().fold(1, |most, (seen, _)| most.max(*seen));
                 let product = Product { rows: &queries, packed: &key, bias: None };
                 // SAFETY: the scores are this task's own.
-                unsafe { product.rows(first..first + count, &Shared::new(&mut scores), 0, stride) };
-                for (number, row) in (head * length + first..).zip(scores.chunks_mut(stride).take(count)) {
-                    scoring.weigh(&mut row[..keys], bias_of(number));
+                unsafe { product.corner(first..first + count, seen, &Shared::new(&mut scores), 0, stride) };
+                for (row, mask) in scores.chunks_mut(stride).zip(masks) {
+                    scoring.weigh(&mut row[..seen], mask);
                 }
-                let weights = Rows::new(&scores, vec![(count, [stride as isize])], &[0], keys);
+                let weights = Rows::new(&scores, vec![(count, [stride as isize])], &[0], seen);
                 let start = ((head / heads * length + first) * heads + head % heads) * width;
                 // SAFETY: no other task has these queries of this head. `start` is an index of `out`, so it has not wrapped.
                 unsafe {
@@ -181,5 +233,5 @@ fn fast([query, key, value]: [Array; 3], bias: Option<Array>, group: usize, scor
             }
         });
     });
-    Some(out.permute(&[0, 2, 1, 3]))
+    Some(out.permute(&[0, 2, 1, 3]).into_tensor())
 }

@@ -1,23 +1,29 @@
 //! Convolution and pooling. Results have their channels last in memory, which the next layer reads as it is.
 
+use burn::backend::flex::FlexTensor;
 use burn::tensor::ops::{AvgPoolOptions, ConvOptions, ConvTransposeOptions, MaxPoolOptions};
-use burn::tensor::{Tensor, module};
+use burn::tensor::{DType, Tensor, module};
 
 use crate::fusion::lazy::Lazy;
+use crate::fusion::program::Program;
 use crate::fusion::term::Term;
 use crate::layers::transposed;
 use crate::layers::windows::{Fold, Geometry, Windows};
-use crate::products::product::{Packed, Product, Rows};
-use crate::runtime::array::{Array, channels_last};
+use crate::layers::winograd::Winograd;
+use crate::products::linear::in_type_of;
+use crate::products::packed::Packed;
+use crate::products::product::{Product, Rows};
+use crate::runtime::array::{Array, channels_last, floats};
 use crate::runtime::cache;
+use crate::runtime::halves::{widened_buffer, widened_optional};
 use crate::runtime::strided;
 
 macro_rules! convolutions {
     ($($name:ident, $rank:literal, $options:ty, $term:path;)*) => {$(
-        /// Burn's function of this name. The weight is packed at its first use.
+        /// Burn's function of this name. The weight, which may be narrower than `x`, is packed at its first use.
         pub fn $name(x: Tensor<$rank>, weight: Tensor<$rank>, bias: Option<Tensor<1>>, options: $options) -> Lazy<$rank> {
-            let term = || $term(Array::of(&x)?, Array::of(&weight)?, Array::of_optional(&bias)?, &options);
-            Lazy::or_burn(term(), || module::$name(x, weight, bias, options))
+            let term = || $term(Array::of(&x)?, floats(&weight)?, widened_optional(&bias)?, &options);
+            Lazy::or_burn(term(), || in_type_of(weight, x, |x, weight| module::$name(x, weight, bias, options)))
         }
     )*};
 }
@@ -26,38 +32,73 @@ convolutions! {
     conv1d, 3, ConvOptions<1>, convolution;
     conv2d, 4, ConvOptions<2>, convolution;
     conv3d, 5, ConvOptions<3>, convolution;
-    conv_transpose1d, 3, ConvTransposeOptions<1>, transposed::convolution;
-    conv_transpose2d, 4, ConvTransposeOptions<2>, transposed::convolution;
+    conv_transpose1d, 3, ConvTransposeOptions<1>, transposed;
+    conv_transpose2d, 4, ConvTransposeOptions<2>, transposed;
 }
 
-fn convolution<const N: usize>(x: Array, weight: Array, bias: Option<Array>, options: &ConvOptions<N>) -> Option<Term> {
-    let ConvOptions { stride, padding, dilation, groups } = options;
-    let (groups, outputs, inputs) = (*groups, weight.shape()[0], weight.shape()[1]);
+fn convolution<const N: usize>(
+    x: Array,
+    weight: FlexTensor,
+    bias: Option<Array>,
+    options: &ConvOptions<N>,
+) -> Option<Term> {
+    let (groups, sizes) = (options.groups, weight.layout().shape().to_vec());
+    let (outputs, inputs) = (sizes[0], sizes[1]);
     let fits = inputs.checked_mul(groups) == Some(x.shape()[1]) && outputs.is_multiple_of(groups);
     if !fits || bias.as_ref().is_some_and(|bias| bias.len() != outputs) {
         return None;
     }
-    let windows = Windows::new(x, &Geometry { kernel: &weight.shape()[2..], stride, padding, dilation }, 0.0)?;
-    let (shape, order, bias) = (windows.shape(outputs), channels_last(N + 2), bias.map(Array::contiguous));
+    let (order, bias) = (channels_last(N + 2), bias.map(Array::contiguous));
     // A row for each tap and input channel, and a column for each output channel.
-    let matrix = || {
-        let order: Vec<_> = (2..N + 2).chain([1, 0]).collect();
-        weight.clone().permute(&order).contiguous().reshape(&[weight.len() / outputs, outputs])
-    };
+    let by_taps = weight.layout().permute(&(2..N + 2).chain([1, 0]).collect::<Vec<_>>());
+    let matrix = weight.with_layout(by_taps);
     if inputs == 1 && outputs == groups {
-        let weights = cache::packed(&[&weight.0], &[], || matrix().values().to_vec());
-        return Some(Term::layer(shape, order, move |out, then| {
-            windows.fold(Fold::Weighted { weights: &weights, bias: bias.as_ref().map(Array::values) }, out, then);
+        let weights =
+            cache::packed(&[&matrix], &[], || widened_buffer(matrix.clone()).map(|x| x.contiguous().values().to_vec()));
+        let windows = Windows::new(x, &geometry(&sizes, options), 0.0).filter(|_| weights.is_some())?;
+        return Some(Term::layer(windows.shape(outputs), order, move |out, then| {
+            let weights = weights.as_deref().expect("they are floats");
+            windows.fold(Fold::Weighted { weights, bias: bias.as_ref().map(Array::values) }, out, then);
         }));
     }
-    let packed = cache::packed(&[&weight.0], &[groups], || {
-        let matrix = matrix();
-        Packed::new(&matrix, matrix.offset(), groups)
-    });
-    Some(Term::layer(shape, order, move |out, then| {
+    let packed = Packed::of_weight(&matrix, groups)?;
+    let plain = move |windows: &Windows, packed: &Packed, bias: Option<&[f32]>, out: &mut [f32], then: &Program| {
         let rows = Rows::new(windows.values(), strided::merged(windows.axes.iter().copied()), &windows.taps, inputs);
-        Product { rows: &rows, packed: &packed, bias: bias.as_ref().map(Array::values) }.run(out, Some(then));
+        Product { rows: &rows, packed, bias }.run(out, Some(then));
+    };
+    if let Some(tiles) = (groups == 1).then(|| Winograd::new(&x, &geometry(&sizes, options), outputs)).flatten() {
+        let (shape, options) = ([&[x.shape()[0], outputs], &tiles.outputs()[2 - N..]].concat(), options.clone());
+        return Some(Term::layer(shape, order, move |out, then| {
+            let bias = bias.as_ref().map(Array::values);
+            if !tiles.run(&packed, bias, out, then) {
+                let windows = Windows::new(x.clone(), &geometry(&sizes, &options), 0.0).expect("a window fits");
+                plain(&windows, &packed, bias, out, then);
+            }
+        }));
+    }
+    let windows = Windows::new(x, &geometry(&sizes, options), 0.0)?;
+    Some(Term::layer(windows.shape(outputs), order, move |out, then| {
+        plain(&windows, &packed, bias.as_ref().map(Array::values), out, then)
     }))
+}
+
+fn geometry<'a, const N: usize>(weight: &'a [usize], options: &'a ConvOptions<N>) -> Geometry<'a> {
+    let ConvOptions { stride, padding, dilation, .. } = options;
+    Geometry { kernel: &weight[2..], stride, padding, dilation }
+}
+
+/// It packs its weight from f32.
+fn transposed<const N: usize>(
+    x: Array,
+    weight: FlexTensor,
+    bias: Option<Array>,
+    options: &ConvTransposeOptions<N>,
+) -> Option<Term> {
+    let weight = match weight.dtype() {
+        DType::F32 => Array(weight),
+        _ => (*cache::packed(&[&weight], &[], || widened_buffer(weight.clone()))).clone()?,
+    };
+    transposed::convolution(x, weight, bias, options)
 }
 
 macro_rules! pools {

@@ -3,8 +3,8 @@
 use burn::module::Param;
 use burn::nn::conv::{Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d};
 use burn::nn::{GroupNorm, InstanceNorm, LayerNorm, Linear, PaddingConfig1d, PaddingConfig2d, PaddingConfig3d};
-use burn::tensor::Tensor;
 use burn::tensor::ops::{ConvOptions, ConvTransposeOptions};
+use burn::tensor::{DType, Tensor};
 
 use crate::fusion::lazy::{Lazy, lazy};
 use crate::layers::{conv, rows};
@@ -29,7 +29,7 @@ fn value(weight: &Option<Param<Tensor<1>>>) -> Option<Tensor<1>> {
 impl Normalize for LayerNorm {
     fn normalize<const D: usize>(&self, x: Tensor<D>, epsilon: f64) -> Tensor<D> {
         match x.dtype() {
-            burn::tensor::DType::F32 => rows::layer_norm(x, self.gamma.val(), value(&self.beta), epsilon),
+            DType::F32 => rows::layer_norm(x, self.gamma.val(), value(&self.beta), epsilon),
             _ => self.forward(x),
         }
     }

@@ -8,6 +8,7 @@ use rten_vecmath::{Exp, Normalize, NormalizeOptions, Sum, SumSquare, SumSquareSu
 use crate::fusion::lazy::{Lazy, lazy};
 use crate::layers::reduce::mean_dim;
 use crate::runtime::array::Array;
+use crate::runtime::halves::cast;
 use crate::runtime::threads;
 use crate::runtime::views::reshape;
 
@@ -124,8 +125,9 @@ fn arrays<const D: usize>(
     fits.then(|| (x, gamma.contiguous(), beta.map(Array::contiguous)))
 }
 
-/// Burn's function of this name.
+/// Burn's function of this name. The weights may be narrower than `x`.
 pub fn layer_norm<const D: usize>(x: Tensor<D>, gamma: Tensor<1>, beta: Option<Tensor<1>>, epsilon: f64) -> Tensor<D> {
+    let (gamma, beta) = (cast(gamma, x.dtype()), beta.map(|beta| cast(beta, x.dtype())));
     let Some((array, gamma, beta)) = arrays(&x, &gamma, &beta) else {
         return module::layer_norm(x, gamma, beta, epsilon);
     };

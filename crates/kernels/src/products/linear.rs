@@ -1,18 +1,20 @@
 //! Linear layers and batched matrix products.
 
+use burn::backend::flex::FlexTensor;
 use burn::tensor::{Tensor, module};
 
 use crate::fusion::lazy::Lazy;
 use crate::fusion::term::Term;
-use crate::products::product::{Packed, Product, Rows};
-use crate::runtime::array::{Array, broadcast_shape};
-use crate::runtime::cache;
+use crate::products::packed::Packed;
+use crate::products::product::{Product, Rows};
+use crate::runtime::array::{Array, broadcast_shape, floats};
+use crate::runtime::halves::widened_optional;
 use crate::runtime::threads::{self, Shared};
 use crate::runtime::views::reshape;
 
-/// `x @ weight + bias`. The weight is packed at its first use.
+/// `x @ weight + bias`. The weight, which may be narrower than `x`, is packed at its first use.
 pub fn linear<const D: usize>(x: Tensor<D>, weight: Tensor<2>, bias: Option<Tensor<1>>) -> Lazy<D> {
-    let term = || linear_term(Array::of(&x)?, Array::of(&weight)?, Array::of_optional(&bias)?);
+    let term = || linear_term(Array::of(&x)?, floats(&weight)?, widened_optional(&bias)?);
     Lazy::or_burn(term(), || burn_linear(x, weight, bias))
 }
 
@@ -21,19 +23,35 @@ pub fn burn_linear<const D: usize>(x: Tensor<D>, weight: Tensor<2>, bias: Option
     let (mut shape, [inputs, outputs]) = (x.dims(), weight.dims());
     let rows = reshape(x, [shape[..D - 1].iter().product(), inputs]);
     shape[D - 1] = outputs;
-    reshape(module::linear(rows, weight, bias), shape)
+    reshape(in_type_of(weight, rows, |rows, weight| module::linear(rows, weight, bias)), shape)
 }
 
-fn linear_term(x: Array, weight: Array, bias: Option<Array>) -> Option<Term> {
-    if x.width() != weight.shape()[0] || bias.as_ref().is_some_and(|bias| bias.len() != weight.width()) {
+/// Burn's layers need an input of their weight's type.
+pub fn in_type_of<const W: usize, const D: usize>(
+    weight: Tensor<W>,
+    x: Tensor<D>,
+    layer: impl FnOnce(Tensor<D>, Tensor<W>) -> Tensor<D>,
+) -> Tensor<D> {
+    match x.dtype() {
+        dtype if dtype == weight.dtype() => layer(x, weight),
+        dtype => layer(x.cast(weight.dtype()), weight).cast(dtype),
+    }
+}
+
+fn linear_term(x: Array, weight: FlexTensor, bias: Option<Array>) -> Option<Term> {
+    let [inputs, outputs] = weight.layout().shape().dims();
+    if x.width() != inputs || bias.as_ref().is_some_and(|bias| bias.len() != outputs) {
         return None;
     }
-    let packed = cache::packed(&[&weight.0], &[1], || Packed::new(&weight, weight.offset(), 1));
-    let (shape, x, bias) = (x.shape_with_width(weight.width()), x.with_dense_rows(), bias.map(Array::contiguous));
-    Some(Term::layer(shape, (0..x.rank()).collect(), move |out, then| {
+    Some(product_term(Packed::of_weight(&weight, 1)?, x, bias))
+}
+
+pub fn product_term(packed: Packed, x: Array, bias: Option<Array>) -> Term {
+    let (shape, x, bias) = (x.shape_with_width(packed.columns), x.with_dense_rows(), bias.map(Array::contiguous));
+    Term::layer(shape, (0..x.rank()).collect(), move |out, then| {
         let rows = Rows::of(&x, x.offset(), 0);
         Product { rows: &rows, packed: &packed, bias: bias.as_ref().map(Array::values) }.run(out, Some(then));
-    }))
+    })
 }
 
 /// The product of two batches of matrices, which broadcast.

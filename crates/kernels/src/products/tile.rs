@@ -31,7 +31,7 @@ pub struct Strip<'a> {
     /// Its rows are padded to whole vectors.
     pub panel: *const f32,
     pub width: usize,
-    /// Null for zeros; a stride of 0 gives a bias.
+    /// With a stride of 0, a bias, or null for zeros.
     pub initial: *const f32,
     pub initial_stride: usize,
     pub out: *mut f32,
@@ -76,7 +76,8 @@ impl SimdOp for Checked<'_> {
 #[inline(always)]
 unsafe fn tiles<I: Isa, const VECTORS: usize>(isa: I, mut strip: Strip) {
     // The tiles share out the fetching of the next panel.
-    let pace = VECTORS * isa.f32().len() / strip.rows.len().div_ceil(ROWS).max(2);
+    let shares = if strip.rows.len() < ROWS { 1 } else { strip.rows.len().div_ceil(ROWS).max(2) };
+    let pace = VECTORS * isa.f32().len() / shares;
     while !strip.rows.is_empty() {
         // A last tile of one or two rows would wait on its sums, so the last two are made even.
         let count = match strip.rows.len() {
@@ -178,7 +179,7 @@ unsafe fn tile<I: Isa, const M: usize, const V: usize>(isa: I, strip: &Strip, pa
 
 #[inline(always)]
 #[allow(unused_variables)]
-fn prefetch(address: *const f32) {
+pub fn prefetch(address: *const f32) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults.
     unsafe {

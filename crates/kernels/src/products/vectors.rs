@@ -65,12 +65,26 @@ impl SimdOp for WeightedSum<'_> {
     type Output = ();
 
     #[inline(always)]
-    fn eval<I: Isa>(self, _: I) {
-        self.out.fill(0.0);
-        for (number, weight) in self.weights.iter().enumerate() {
-            for (out, value) in self.out.iter_mut().zip(self.matrix.row(number)) {
-                *out += weight * value;
+    fn eval<I: Isa>(self, isa: I) {
+        const VECTORS: usize = 8; // that are summed in registers
+        let (ops, Self { weights, matrix, out }) = (isa.f32(), self);
+        let (whole, rest) = out.split_at_mut(out.len() - out.len() % ops.len());
+        for (first, out) in (0..).step_by(VECTORS * ops.len()).zip(whole.chunks_mut(VECTORS * ops.len())) {
+            let (count, mut sums) = (out.len() / ops.len(), [ops.zero(); VECTORS]);
+            for (number, &weight) in weights.iter().enumerate() {
+                let row = &matrix.row(number)[first..][..out.len()];
+                for (k, sum) in sums.iter_mut().enumerate().filter(|(k, _)| *k < count) {
+                    // SAFETY: the row has `count` vectors.
+                    *sum =
+                        ops.mul_add(ops.splat(weight), unsafe { ops.load_ptr(row.as_ptr().add(k * ops.len())) }, *sum);
+                }
             }
+            for (sum, out) in sums.into_iter().zip(out.chunks_exact_mut(ops.len())) {
+                ops.store(sum, out);
+            }
+        }
+        for (column, out) in (whole.len()..).zip(rest) {
+            *out = weights.iter().enumerate().map(|(number, weight)| weight * matrix.row(number)[column]).sum();
         }
     }
 }

@@ -27,6 +27,12 @@ fn on_flex(x: DispatchTensor) -> Option<FlexTensor> {
     (!shape.contains(&0) && sizes::product(shape) > 0).then_some(x)
 }
 
+/// Undoes [`floats`] or [`integers`].
+pub fn off_flex(x: FlexTensor) -> DispatchTensor {
+    let tensor = if x.dtype().is_float() { BackendTensor::Float(x) } else { BackendTensor::Int(x) };
+    DispatchTensor { kind: DispatchTensorKind::Flex(tensor), autodiff: DispatchAutodiffContext::Disabled }
+}
+
 /// The buffer of floats of any width, if the kernels can reach it.
 pub fn floats<const D: usize>(x: &Tensor<D>) -> Option<FlexTensor> {
     on_flex(x.clone().into_dispatch())
@@ -49,14 +55,18 @@ impl Array {
     }
 
     pub fn into_tensor<const D: usize>(self) -> Tensor<D> {
-        let kind = DispatchTensorKind::Flex(BackendTensor::Float(self.0));
-        Tensor::from_dispatch(DispatchTensor { kind, autodiff: DispatchAutodiffContext::Disabled })
+        Tensor::from_dispatch(off_flex(self.0))
     }
 
     /// A contiguous array, all of whose elements `fill` sets.
     pub fn new(shape: &[usize], fill: impl FnOnce(&mut [f32])) -> Self {
         let mut buffer = Buffer::new(sizes::product(shape));
         fill(&mut buffer);
+        Self::in_buffer(shape, buffer)
+    }
+
+    pub fn in_buffer(shape: &[usize], buffer: Buffer) -> Self {
+        assert_eq!(buffer.len(), sizes::product(shape));
         Self(FlexTensor::new(buffer.into_bytes(), Layout::contiguous(shape.into()), DType::F32))
     }
 
@@ -148,7 +158,7 @@ impl Array {
     }
 
     /// The size and the stride of each.
-    pub fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> {
+    pub fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> + ExactSizeIterator {
         self.shape().iter().copied().zip(self.strides().iter().copied())
     }
 

@@ -20,7 +20,17 @@ fn entries() -> MutexGuard<'static, Entries> {
 
 /// What `pack` makes of these tensors, with these options.
 pub fn packed<T: Any + Send + Sync>(sources: &[&FlexTensor], options: &[usize], pack: impl FnOnce() -> T) -> Arc<T> {
-    let mut identity = options.to_vec();
+    shared(sources, options, || Arc::new(pack()))
+}
+
+/// [`packed`], for a value that has another owner too.
+pub fn shared<T: Any + Send + Sync>(
+    sources: &[&FlexTensor],
+    options: &[usize],
+    pack: impl FnOnce() -> Arc<T>,
+) -> Arc<T> {
+    let mut identity = Vec::with_capacity(16);
+    identity.extend(options);
     for source in sources {
         let layout = source.layout();
         identity.extend([Arc::as_ptr(&source.data_arc()).addr(), layout.start_offset(), layout.num_dims()]);
@@ -32,7 +42,7 @@ pub fn packed<T: Any + Send + Sync>(sources: &[&FlexTensor], options: &[usize], 
         return value.clone().downcast().expect("the key holds the type");
     }
     release();
-    let value = Arc::new(pack());
+    let value = pack();
     let buffers = sources.iter().map(|source| Arc::downgrade(&source.data_arc())).collect();
     entries().insert(key, (buffers, value.clone()));
     value

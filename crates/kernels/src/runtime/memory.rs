@@ -7,8 +7,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use burn_std::{AccessError, AccessPolicy, AllocationController, AllocationProperty, Bytes};
 
 use crate::runtime::sizes;
+use crate::runtime::threads::Shared;
 
 const ALIGNMENT: usize = 64; // bytes: a cache line, and the widest vector
+const PADDING: usize = ALIGNMENT / size_of::<f32>();
 const SMALLEST_KEPT: usize = 1 << 10; // floats
 const MOST_KEPT: usize = 1 << 27; // floats, in all
 
@@ -28,19 +30,41 @@ pub struct Buffer {
     block: Vec<f32>,
     start: usize,
     len: usize,
+    is_spare: bool, // once it is dropped
 }
 
 impl Buffer {
     pub fn new(len: usize) -> Self {
-        let needed = sizes::sum([len, ALIGNMENT / size_of::<f32>()]);
+        let needed = sizes::sum([len, PADDING]);
         let reused = (needed >= SMALLEST_KEPT).then(|| {
             let mut spare = spare();
             let fitting = spare.iter().rposition(|block| (needed..2 * needed).contains(&block.len()));
             fitting.map(|k| spare.remove(k))
         });
-        let block = reused.flatten().unwrap_or_else(|| vec![0.0; needed]);
-        let start = block.as_ptr().addr().wrapping_neg() % ALIGNMENT / size_of::<f32>();
-        Self { block, start, len }
+        Self::within(reused.flatten().unwrap_or_else(|| vec![0.0; needed]), len, true)
+    }
+
+    /// For what lives long: it takes no more than it needs, and leaves no spare block.
+    pub fn exact(len: usize) -> Self {
+        Self::within(vec![0.0; sizes::sum([len, PADDING])], len, false)
+    }
+
+    /// [`Buffer::exact`], without first clearing it.
+    ///
+    /// # Safety
+    /// `write` must set every element.
+    pub unsafe fn written(len: usize, write: impl FnOnce(Shared)) -> Self {
+        let mut block = Vec::with_capacity(sizes::sum([len, PADDING]));
+        let start = misalignment(&block);
+        block.resize(start, 0.0);
+        write(Shared::uninit(&mut block.spare_capacity_mut()[..len]));
+        // SAFETY: the caller's promise.
+        unsafe { block.set_len(start + len) };
+        Self::within(block, len, false)
+    }
+
+    fn within(block: Vec<f32>, len: usize, is_spare: bool) -> Self {
+        Self { start: misalignment(&block), block, len, is_spare }
     }
 
     pub fn into_bytes(self) -> Bytes {
@@ -50,9 +74,14 @@ impl Buffer {
     }
 }
 
+/// The floats before the first aligned one.
+fn misalignment(block: &[f32]) -> usize {
+    block.as_ptr().addr().wrapping_neg() % ALIGNMENT / size_of::<f32>()
+}
+
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if self.block.len() >= SMALLEST_KEPT {
+        if self.is_spare && self.block.len() >= SMALLEST_KEPT {
             let mut spare = spare();
             spare.push(take(&mut self.block));
             while spare.iter().map(Vec::len).sum::<usize>() > MOST_KEPT {

@@ -83,7 +83,7 @@ impl<const N: usize> Iterator for Positions<'_, N> {
 
 /// Fills `out` with the elements that lie `stride` apart from `start` on.
 #[inline(always)]
-pub fn read_run(storage: &[f32], start: usize, stride: isize, out: &mut [f32]) {
+pub fn read_run<T: Copy>(storage: &[T], start: usize, stride: isize, out: &mut [T]) {
     match stride {
         0 => out.fill(storage[start]),
         1 => out.copy_from_slice(&storage[start..][..out.len()]),

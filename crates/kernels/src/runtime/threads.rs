@@ -4,6 +4,7 @@
 //! helpers watch for the next job for a moment before they go back to rayon.
 
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
@@ -147,6 +148,11 @@ unsafe impl Sync for Shared<'_> {}
 impl<'a> Shared<'a> {
     pub fn new(values: &'a mut [f32]) -> Self {
         Self { start: values.as_mut_ptr(), len: values.len(), borrow: PhantomData }
+    }
+
+    /// Write it through [`Shared::pointer`] alone.
+    pub fn uninit(values: &'a mut [MaybeUninit<f32>]) -> Self {
+        Self { start: values.as_mut_ptr().cast(), len: values.len(), borrow: PhantomData }
     }
 
     /// The start of a range, which is checked to lie inside.

@@ -40,12 +40,11 @@ fn a_cache_moves_only_when_its_room_doubles() {
     let (mut cache, mut moves) = (entry.clone(), Vec::new());
     for length in 2..=100 {
         let before = address(&cache);
-        let padded = kernels::append_zeros(kernels::append(vec![cache, entry.clone()], 2), 2);
-        let all = Tensor::<1, Int>::arange(0..length as i64, (&padded.device(), DType::I64));
-        cache = kernels::gather_entries(padded, 2, all.reshape([1, 1, length, 1]).expand([2, 3, length, 4]));
+        let all = Tensor::<1, Int>::arange(0..length as i64, (&entry.device(), DType::I64));
+        cache = kernels::append_at(cache, entry.clone(), all.reshape([1, 1, length, 1]).expand([2, 3, length, 4]));
         moves.extend((address(&cache) != before).then_some(length));
     }
-    assert_eq!(moves, [2, 4, 10, 22, 46, 94]);
+    assert_eq!(moves, [2, 3, 7, 15, 31, 63]);
     assert_close(cache, entry.repeat_dim(2, 100));
 }
 
@@ -81,5 +80,48 @@ fn heads_of_queries_share_those_of_keys() {
         // Burn does the work for other types.
         let wide = |x: Tensor<4>| x.cast(DType::F64);
         assert_close(kernels::attend(wide(query), wide(key), wide(value), bias.map(wide), 0.1), wide(expected));
+    });
+}
+
+#[test]
+fn appending_at_other_places() {
+    for_each_case(|random| {
+        let [batch, heads, held, added, size] = random.sizes([3, 2, 9, 3, 5]);
+        let [past, new] = [held, added].map(|length| random.tensor([batch, heads, length, size]));
+        let places = random.integers([batch, 1, held + added, 1], [0, (held + added) as i32], DType::I64);
+        let indices = places.expand([batch, heads, held + added, size]);
+        let all = Tensor::cat(vec![past.clone(), new.clone(), new.clone().narrow(2, 0, 1).zeros_like()], 2);
+        assert_close(kernels::append_at(past, new, indices.clone()), all.gather(2, indices));
+    });
+}
+
+#[test]
+fn a_query_sees_the_keys_before_its_end() {
+    for_each_case(|random| {
+        let [batch, heads, group, length, keys, depth, width] = random.sizes([2, 2, 3, 70, 90, 20, 70]);
+        let query = random.tensor([batch, heads * group, length, depth]);
+        let [key, value] = [depth, width].map(|size| random.tensor([batch, heads, keys, size]));
+        let ([rows, queries], most) = (random.broadcastable([batch, length]), random.size(keys + 2) as i32);
+        let ends = random.integers([rows, 1, queries, 1], [-1, most], DType::I64);
+        let places = Tensor::<1, Int>::arange(0..keys as i64, (&ends.device(), DType::I64)).unsqueeze();
+        let bias = Tensor::zeros([rows, 1, queries, keys], &ends.device());
+        let bias = bias.mask_fill(places.greater_equal(ends.clone()), f32::NEG_INFINITY);
+        let expected = kernels::attend(query.clone(), key.clone(), value.clone(), Some(bias), 0.1);
+        for dtype in [DType::F32, DType::F64] {
+            let [q, k, v] = [&query, &key, &value].map(|x| x.clone().cast(dtype));
+            assert_close(kernels::attend_before(q, k, v, ends.clone(), 0.1).cast(DType::F32), expected.clone());
+        }
+    });
+}
+
+#[test]
+fn rotary_embeddings() {
+    for_each_case(|random| {
+        let [batch, heads, length, half] = random.sizes([2, 3, 40, 40]);
+        let (x, shape) =
+            (random.tensor([batch, heads, length, 2 * half]), random.broadcastable([batch, heads, length, 2 * half]));
+        let [cos, sin] = [(); 2].map(|_| random.tensor(shape));
+        let crossed = Tensor::cat(vec![-x.clone().narrow(3, half, half), x.clone().narrow(3, 0, half)], 3);
+        assert_close(kernels::rotary(x.clone(), cos.clone(), sin.clone()), x * cos + crossed * sin);
     });
 }

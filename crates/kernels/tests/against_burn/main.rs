@@ -4,14 +4,17 @@ mod caches;
 mod elementwise;
 mod empty;
 mod forests;
+mod held;
 mod images;
 mod modules;
+mod narrow;
 mod overflow;
 mod products;
 mod recurrent;
 mod rows;
 mod selection;
 mod threads;
+mod winograd;
 
 use burn::prelude::*;
 use burn::tensor::DType;

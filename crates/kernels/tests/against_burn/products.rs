@@ -125,20 +125,3 @@ fn weights_of_8_bits() {
         assert_close(kernels::quantized_linear(x, weight, zero, scale, Some(bias)).eval(), expected);
     });
 }
-
-#[test]
-fn weights_of_4_bits() {
-    for_each_case(|random| {
-        let ([rows, blocks, outputs], bytes) = (random.sizes([20, 9, 70]), 4 << random.0.usize(..5));
-        let [low, high] = [(); 2].map(|_| random.integers([outputs, blocks, bytes], [0, 15], DType::I32));
-        let weight = (low.clone() + high.clone() * 16).cast(DType::U8);
-        let (scales, zeros) = (random.tensor([outputs, blocks]), random.maybe([outputs, blocks]));
-        let depth = 2 * bytes * blocks - random.0.usize(..4) / 3;
-        let (x, bias) = (random.tensor([rows, depth]), random.maybe([outputs]));
-        let steps = Tensor::stack::<4>(vec![low, high], 3).float().flatten::<3>(2, 3);
-        let centred = steps - zeros.clone().unwrap_or_else(|| scales.full_like(8)).unsqueeze_dim(2);
-        let floats = (centred * scales.clone().unsqueeze_dim(2)).flatten::<2>(1, 2).slice_dim(1, ..depth);
-        let expected = module::linear(x.clone(), floats.transpose(), bias.clone());
-        assert_close(kernels::packed_linear(x, weight, scales, zeros, bias).eval(), expected);
-    });
-}

@@ -1,0 +1,381 @@
+//! Convolutions with a stride of 1, by Winograd's method: a quarter of the products in an image, and half in a signal.
+//!
+//! A longer filter is a sum of segments of three taps. Weights are transformed as they are read, which takes less time
+//! than reading four times as many.
+
+#![allow(clippy::needless_range_loop)] // indices, and not iterators or closures, keep the vectors in registers
+
+use std::ops::Range;
+use std::ptr::null;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use rten_simd::ops::{BitOps, NumOps};
+use rten_simd::{Isa, SimdOp};
+
+use crate::fusion::program::Program;
+use crate::layers::transforms::{self, OUTPUTS, POINTS, POWERS, TAPS, plus};
+use crate::layers::windows::Geometry;
+use crate::products::packed::Packed;
+use crate::products::panels::Panel;
+use crate::products::tile::{self, ROWS, Strip};
+use crate::runtime::array::{Array, channels_last};
+use crate::runtime::lanes::{load, store};
+use crate::runtime::memory::Buffer;
+use crate::runtime::sizes;
+use crate::runtime::threads::{self, Shared};
+
+const TASK_TILES: usize = 9 * ROWS;
+const CHANNELS: usize = 128; // that are multiplied in one go
+const GAP: usize = 16; // floats between the points' matrices, which would otherwise compete for the same cache lines
+
+/// One direction of the image.
+#[derive(Clone, Copy)]
+struct Side {
+    size: usize,
+    padding: usize,
+    dilation: usize,
+    taps: usize,
+    outputs: usize,
+}
+
+impl Side {
+    /// The outputs of a tile. They lie a dilation apart.
+    fn reach(&self) -> usize {
+        if self.taps == 1 { 1 } else { OUTPUTS }
+    }
+
+    fn points(&self) -> usize {
+        if self.taps == 1 { 1 } else { POINTS }
+    }
+
+    fn tiles(&self) -> usize {
+        let period = self.reach() * self.dilation;
+        self.outputs / period * self.dilation + (self.outputs % period).min(self.dilation)
+    }
+
+    /// The place of a tile's output, or of its input in the padded image.
+    #[inline(always)]
+    fn place(&self, tile: usize, number: usize) -> usize {
+        tile % self.dilation + (tile / self.dilation * self.reach() + number) * self.dilation
+    }
+}
+
+pub struct Winograd {
+    /// `[batch, height, width, channels]`
+    image: Array,
+    sides: [Side; 2],
+    /// What is multiplied in one go: the first taps of a segment, and some channels.
+    pieces: Vec<([usize; 2], Range<usize>)>,
+    tiles: usize,
+}
+
+impl Winograd {
+    /// `None` unless it would be faster than the plain sums.
+    pub fn new(x: &Array, geometry: &Geometry, columns: usize) -> Option<Self> {
+        let Geometry { kernel, stride, padding, dilation } = geometry;
+        let (batch, channels, rank) = (x.shape()[0], x.shape()[1], kernel.len());
+        if rank > 2 || kernel[rank - 1] < TAPS || stride.iter().any(|&step| step != 1) || dilation.contains(&0) {
+            return None;
+        }
+        let side = |k: usize| {
+            let (size, (padding, after), taps) = (x.shape()[k + 2], padding[k], kernel[k]);
+            let outputs = sizes::sum([padding, size, after]).checked_sub(sizes::extent(taps, dilation[k], 1))? + 1;
+            Some(Side { size, padding, dilation: if taps == 1 { 1 } else { dilation[k] }, taps, outputs })
+        };
+        let flat = Side { size: 1, padding: 0, dilation: 1, taps: 1, outputs: 1 };
+        let sides @ [down, across] = &[if rank == 2 { side(0)? } else { flat }, side(rank - 1)?];
+        let tiles = sizes::product(&[batch, down.tiles(), across.tiles()]);
+        let segments = down.taps.div_ceil(TAPS) * across.taps.div_ceil(TAPS);
+        let transforming = 3.0 / tiles.min(TASK_TILES) as f64 + 12.0 / columns as f64 + 12.0 / channels as f64;
+        let work = tiles as f64 * (down.points() * across.points() * segments) as f64 * (1.0 + transforming);
+        if work > 0.85 * sides.iter().map(|side| side.outputs as f64 * side.taps as f64).product::<f64>() * batch as f64
+        {
+            return None;
+        }
+        let size = channels.div_ceil(channels.div_ceil(CHANNELS)).next_multiple_of(tile::widths().0);
+        let firsts = (0..down.taps).step_by(TAPS).flat_map(|y| (0..across.taps).step_by(TAPS).map(move |x| [y, x]));
+        let spans = (0..channels).step_by(size).map(|first| first..channels.min(first + size));
+        let pieces = firsts.flat_map(|first| spans.clone().map(move |span| (first, span))).collect();
+        let image = x.clone().permute(&channels_last(x.rank())).contiguous();
+        Some(Self { image: image.reshape(&[batch, down.size, across.size, channels]), sides: *sides, pieces, tiles })
+    }
+
+    /// The number of outputs on each side, of which a signal has only the last.
+    pub fn outputs(&self) -> [usize; 2] {
+        self.sides.map(|side| side.outputs)
+    }
+
+    /// Returns whether the sums were finite. If not, they have spoilt their neighbours, and `out` is of no use.
+    pub fn run(&self, packed: &Packed, bias: Option<&[f32]>, out: &mut [f32], then: &Program) -> bool {
+        let ([down, across], panels, threads) = (self.sides, &packed.panels.list, threads::count());
+        assert_eq!(out.len(), sizes::product(&[self.image.shape()[0], down.outputs, across.outputs, packed.columns]));
+        assert_eq!(packed.depth, down.taps * across.taps * self.image.width());
+        let bands = self.tiles.div_ceil(TASK_TILES);
+        let (bands, spans) = match bands < threads {
+            true => (bands, threads.div_ceil(bands).min(panels.len())),
+            false => (bands.next_multiple_of(threads), 1),
+        };
+        let (out, is_finite) = (Shared::new(out), AtomicBool::new(true));
+        threads::for_each(bands * spans, &|number| {
+            let rows = sizes::share(self.tiles.div_ceil(ROWS), bands, number / spans);
+            let tiles = (rows.start * ROWS..self.tiles.min(rows.end * ROWS)).map(|tile| self.tile(tile)).collect();
+            let panels = &panels[sizes::share(panels.len(), spans, number % spans)];
+            let task = Task { layer: self, tiles, packed, panels, bias, out: &out };
+            let finite = if down.points() == 1 { Run::<1>(&task).dispatch() } else { Run::<POINTS>(&task).dispatch() };
+            is_finite.fetch_and(finite, Relaxed);
+            task.finish(then);
+        });
+        is_finite.into_inner()
+    }
+
+    fn tile(&self, number: usize) -> Tile {
+        let ([down, across], row) = (self.sides, number / self.sides[1].tiles());
+        let corner = [down.place(row % down.tiles(), 0), across.place(number % across.tiles(), 0)];
+        let counts = [0, 1].map(|k| (self.sides[k], corner[k]));
+        let counts = counts.map(|(side, first)| side.reach().min((side.outputs - first).div_ceil(side.dilation)));
+        Tile { image: row / down.tiles(), corner, counts }
+    }
+
+    /// The number of an output pixel.
+    #[inline(always)]
+    fn output(&self, tile: &Tile, y: usize, x: usize) -> usize {
+        let [down, across] = &self.sides;
+        let row = tile.image * down.outputs + tile.corner[0] + y * down.dilation;
+        row * across.outputs + tile.corner[1] + x * across.dilation
+    }
+}
+
+struct Tile {
+    image: usize,
+    corner: [usize; 2],
+    counts: [usize; 2], // of its outputs, which are fewer at the edge
+}
+
+/// Some tiles and some panels. Nothing else touches that part of the output.
+struct Task<'a> {
+    layer: &'a Winograd,
+    tiles: Vec<Tile>,
+    packed: &'a Packed,
+    panels: &'a [Panel],
+    bias: Option<&'a [f32]>,
+    out: &'a Shared<'a>,
+}
+
+/// A matrix for each point.
+struct Matrices {
+    values: Buffer,
+    width: usize,
+    stride: usize,
+}
+
+impl Matrices {
+    fn new(points: usize, height: usize, width: usize) -> Self {
+        let stride = height * width + GAP;
+        Self { values: Buffer::new(sizes::product(&[points, stride])), width, stride }
+    }
+
+    #[inline(always)]
+    fn at(&mut self, point: usize, row: usize, column: usize) -> *mut f32 {
+        self.values[point * self.stride + row * self.width + column..].as_mut_ptr()
+    }
+}
+
+/// With so many points down a tile.
+struct Run<'a, const HEIGHT: usize>(&'a Task<'a>);
+
+impl<const HEIGHT: usize> SimdOp for Run<'_, HEIGHT> {
+    type Output = bool;
+
+    #[inline(always)]
+    fn eval<I: Isa>(self, isa: I) -> bool {
+        let Task { layer: Winograd { pieces, image, .. }, tiles, packed, panels, .. } = self.0;
+        let (points, widest) = (HEIGHT * POINTS, packed.panels.list[0].stride);
+        let size = pieces[0].1.len().next_multiple_of(isa.f32().len());
+        let zeros = vec![0.0; image.width() * widest];
+        let mut inputs = Matrices::new(pieces.len() * points, tiles.len(), size);
+        self.transform_inputs(isa, &zeros, &mut inputs);
+        let rows: Vec<_> = (0..tiles.len()).map(|tile| tile * size).collect();
+        let (mut spare, mut is_finite) = (packed.spare(packed.depth), true);
+        for (number, panel) in panels.iter().enumerate() {
+            let weights = packed.floats(panel, 0..packed.depth, &mut spare);
+            let mut filters = Matrices::new(POINTS, size, panel.stride);
+            let mut products = Matrices::new(points, tiles.len(), panel.stride);
+            let (next, mut fetched) = (panels.get(number + 1).unwrap_or(panel), 0);
+            for (k, (first, channels)) in pieces.iter().enumerate() {
+                for y in 0..HEIGHT {
+                    let powers = POWERS[y];
+                    self.transform_filters(isa, [weights, &zeros], *first, channels, powers, &mut filters);
+                    for x in 0..POINTS {
+                        let out = products.at(y * POINTS + x, 0, 0);
+                        let strip = Strip {
+                            input: inputs.at(k * points + y * POINTS + x, 0, 0),
+                            rows: &rows,
+                            runs: &[(0, channels.len())],
+                            panel: filters.at(x, 0, 0),
+                            width: panel.stride,
+                            initial: if k == 0 { null() } else { out },
+                            initial_stride: if k == 0 { 0 } else { panel.stride },
+                            out,
+                            out_stride: panel.stride,
+                            ahead: packed.address(next, fetched * packed.depth / (pieces.len() * points)),
+                        };
+                        // SAFETY: the three matrices were made for these tiles, channels and columns.
+                        unsafe { strip.multiply() };
+                        fetched += 1;
+                    }
+                }
+            }
+            is_finite &= self.transform_products(isa, panel, &mut products);
+        }
+        is_finite
+    }
+}
+
+impl<const HEIGHT: usize> Run<'_, HEIGHT> {
+    #[inline(always)]
+    fn transform_inputs<I: Isa>(&self, isa: I, zeros: &[f32], inputs: &mut Matrices) {
+        let (ops, Winograd { image, sides: [down, across], pieces, .. }) = (isa.f32(), self.0.layer);
+        let (values, width, stride) = (image.values(), image.width(), inputs.stride);
+        for (number, tile) in self.0.tiles.iter().enumerate() {
+            for (k, (first, channels)) in pieces.iter().enumerate() {
+                let mut pixels = [[zeros.as_ptr(); POINTS]; HEIGHT];
+                for y in 0..HEIGHT {
+                    let row = (tile.corner[0] + (first[0] + y) * down.dilation).wrapping_sub(down.padding);
+                    for x in 0..POINTS {
+                        let column = (tile.corner[1] + (first[1] + x) * across.dilation).wrapping_sub(across.padding);
+                        if row < down.size && column < across.size {
+                            let pixel = (tile.image * down.size + row) * across.size + column;
+                            pixels[y][x] = values[pixel * width..][..width].as_ptr();
+                        }
+                    }
+                }
+                for channel in channels.clone().step_by(ops.len()) {
+                    let (left, mut block) = (width - channel, [[ops.zero(); POINTS]; HEIGHT]);
+                    for y in 0..HEIGHT {
+                        for x in 0..POINTS {
+                            // SAFETY: each pixel has `width` floats.
+                            block[y][x] = unsafe { load(isa, pixels[y][x].add(channel), left) };
+                        }
+                        block[y] = transforms::of_input(isa, block[y]);
+                    }
+                    let to = inputs.at(k * HEIGHT * POINTS, number, channel - channels.start);
+                    for x in 0..POINTS {
+                        let mut line = column(isa, &block, x);
+                        if HEIGHT > 1 {
+                            line = transforms::of_input(isa, line);
+                        }
+                        for y in 0..HEIGHT {
+                            // SAFETY: the piece has a matrix for each point, with rows of whole vectors.
+                            unsafe { ops.store_ptr(line[y], to.add((y * POINTS + x) * stride)) };
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    /// One row of points, to which the rows of the segment contribute with these factors.
+    #[inline(always)]
+    fn transform_filters<I: Isa>(
+        &self,
+        isa: I,
+        [weights, zeros]: [&[f32]; 2],
+        first: [usize; 2],
+        channels: &Range<usize>,
+        factors: [f32; TAPS],
+        filters: &mut Matrices,
+    ) {
+        let (ops, Winograd { image, sides: [down, across], .. }) = (isa.f32(), self.0.layer);
+        let (len, stride, to) = (channels.len() * filters.width, filters.stride, filters.at(0, 0, 0));
+        let mut taps = [[zeros[..len].as_ptr(); TAPS]; TAPS];
+        for y in (0..TAPS.min(down.taps - first[0])).filter(|&y| factors[y] != 0.0) {
+            for x in 0..TAPS.min(across.taps - first[1]) {
+                let row = ((first[0] + y) * across.taps + first[1] + x) * image.width() + channels.start;
+                taps[y][x] = weights[row * filters.width..][..len].as_ptr();
+            }
+        }
+        for k in (0..len).step_by(ops.len()) {
+            // SAFETY: each tap has `len` floats, in whole vectors, and so has each point's matrix.
+            unsafe {
+                let mut line = [ops.zero(); TAPS];
+                for x in 0..TAPS {
+                    line[x] = ops.load_ptr(taps[0][x].add(k));
+                    for y in 1..TAPS.min(HEIGHT) {
+                        line[x] = plus(isa, line[x], factors[y], ops.load_ptr(taps[y][x].add(k)));
+                    }
+                }
+                let line = transforms::of_filter(isa, line);
+                for x in 0..POINTS {
+                    ops.store_ptr(line[x], to.add(x * stride + k));
+                }
+            }
+        }
+    }
+
+    /// Writes the outputs, and returns whether they are finite.
+    #[inline(always)]
+    fn transform_products<I: Isa>(&self, isa: I, panel: &Panel, products: &mut Matrices) -> bool {
+        let (ops, Task { layer, tiles, packed, bias, out, .. }) = (isa.f32(), self.0);
+        let (stride, mut faults) = (products.stride, ops.zero());
+        for (number, tile) in tiles.iter().enumerate() {
+            for first in panel.columns.clone().step_by(ops.len()) {
+                let width = ops.len().min(panel.columns.end - first);
+                let from = products.at(0, number, first - panel.columns.start);
+                let bias = match bias {
+                    Some(bias) => ops.load_pad(&bias[first..first + width]).0,
+                    None => ops.zero(),
+                };
+                let mut block = [[ops.zero(); POINTS]; OUTPUTS];
+                for x in 0..POINTS {
+                    let mut line = [ops.zero(); POINTS];
+                    for y in 0..HEIGHT {
+                        // SAFETY: there is a matrix for each point, with rows of whole vectors.
+                        line[y] = unsafe { ops.load_ptr(from.add((y * POINTS + x) * stride)) };
+                    }
+                    let line = if HEIGHT > 1 { transforms::of_products(isa, line) } else { [line[0]; OUTPUTS] };
+                    for y in 0..OUTPUTS.min(HEIGHT) {
+                        block[y][x] = line[y];
+                    }
+                }
+                for y in 0..tile.counts[0] {
+                    let (line, mut fault) = (transforms::of_products(isa, block[y]), ops.zero());
+                    for x in (0..OUTPUTS).filter(|&x| x < tile.counts[1]) {
+                        let start = layer.output(tile, y, x) * packed.columns + first;
+                        fault = plus(isa, fault, 0.0, line[x]);
+                        // SAFETY: these floats lie in this task's part.
+                        unsafe { store(isa, ops.add(line[x], bias), out.pointer(start..start + width), width) };
+                    }
+                    faults = ops.add(faults, fault);
+                }
+            }
+        }
+        ops.sum(faults) == 0.0
+    }
+}
+
+impl Task<'_> {
+    /// Runs the program on the task's part of the output.
+    fn finish(&self, then: &Program) {
+        let ([first, ..], [.., last], columns) = (self.panels, self.panels, self.packed.columns) else { return };
+        let (left, right) = (first.columns.start, last.columns.end);
+        let pixels_touch = right - left == columns && self.layer.sides[1].dilation == 1;
+        for tile in &self.tiles {
+            let ([height, width], run) = (tile.counts, if pixels_touch { tile.counts[1] } else { 1 });
+            for (y, x) in (0..height).flat_map(|y| (0..width).step_by(run).map(move |x| (y, x))) {
+                let pixel = self.layer.output(tile, y, x);
+                let part = pixel * columns + left..(pixel + run - 1) * columns + right;
+                // SAFETY: it is a piece of one pixel of this task, or else whole pixels.
+                then.run(part.start, unsafe { self.out.part(part) });
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn column<I: Isa, const HEIGHT: usize>(isa: I, block: &[[I::F32; POINTS]; HEIGHT], x: usize) -> [I::F32; POINTS] {
+    let mut line = [isa.f32().zero(); POINTS];
+    for y in 0..HEIGHT {
+        line[y] = block[y][x];
+    }
+    line
+}

@@ -1,0 +1,121 @@
+//! A matrix cut into panels as wide as a tile, each of them contiguous. Its elements have two or four bytes.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use burn::backend::flex::{FlexTensor, Layout};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+
+use crate::products::tile;
+use crate::runtime::memory::Buffer;
+use crate::runtime::strided::{self, Axis, Positions};
+use crate::runtime::{cache, held, sizes};
+
+pub struct Panel {
+    pub group: usize,
+    pub columns: Range<usize>,
+    /// Of its rows, which are padded to whole vectors.
+    pub stride: usize,
+    before: usize, // the strides of the earlier panels
+}
+
+pub struct Panels {
+    values: Buffer,
+    pub list: Vec<Panel>,
+    pub depth: usize,
+    pub columns: usize,
+}
+
+/// Where the elements of a matrix lie. Its rows may be spread over several axes.
+#[derive(Clone)]
+pub struct Placement {
+    start: usize,
+    rows: Vec<Axis<1>>,
+    columns: usize,
+    across: isize,
+}
+
+impl Placement {
+    /// The last of these sizes and strides is that of the columns.
+    pub fn new(start: usize, mut axes: impl DoubleEndedIterator<Item = (usize, isize)>) -> Self {
+        let (columns, across) = axes.next_back().expect("a matrix has columns");
+        Self { start, rows: strided::merged(axes.map(|(size, stride)| (size, [stride]))), columns, across }
+    }
+
+    pub fn of(layout: &Layout) -> Self {
+        Self::new(layout.start_offset(), layout.shape().iter().copied().zip(layout.strides().iter().copied()))
+    }
+
+    /// Whether it has each of so many elements once.
+    fn covers(&self, count: usize) -> bool {
+        let mut axes = [&self.rows[..], &[(self.columns, [self.across])]].concat();
+        axes.sort_by_key(|&(_, [stride])| -stride);
+        self.start == 0 && strided::merged(axes.into_iter()) == [(count, [1])]
+    }
+
+    /// Where each row of a panel starts.
+    fn starts(&self, panel: &Panel) -> impl Iterator<Item = usize> {
+        let first = self.start.wrapping_add_signed(panel.columns.start as isize * self.across);
+        Positions::new(&self.rows, 0).map(move |[row]| first.wrapping_add_signed(row))
+    }
+}
+
+impl Panels {
+    /// No panel spans two groups of columns.
+    pub fn new<T: Pod>(storage: &[T], placement: &Placement, groups: usize, allocate: fn(usize) -> Buffer) -> Self {
+        let (columns, depth) = (placement.columns, placement.rows.iter().map(|axis| axis.0).product());
+        let ((lanes, widest), per_group) = (tile::widths(), columns / groups);
+        let (mut list, mut before) = (Vec::new(), 0);
+        for group in 0..groups {
+            let end = (group + 1) * per_group;
+            for first in (group * per_group..end).step_by(widest) {
+                let columns = first..end.min(first + widest);
+                let stride = columns.len().next_multiple_of(lanes);
+                list.push(Panel { group, columns, stride, before });
+                before = sizes::sum([before, stride]);
+            }
+        }
+        let mut values = allocate(sizes::product(&[before, depth, size_of::<T>()]).div_ceil(size_of::<f32>()));
+        for panel in &list {
+            let rows = &mut cast_slice_mut::<_, T>(&mut values)[panel.before * depth..][..panel.stride * depth];
+            for (row, start) in rows.chunks_mut(panel.stride).zip(placement.starts(panel)) {
+                let (used, padding) = row.split_at_mut(panel.columns.len());
+                strided::read_run(storage, start, placement.across, used);
+                padding.fill(T::zeroed());
+            }
+        }
+        Self { values, list, depth, columns }
+    }
+
+    /// Of a weight, in elements of `N` bytes. They are packed at its first use, and a held weight then lives on in them.
+    pub fn of_weight<const N: usize>(weight: &FlexTensor, groups: usize, placement: impl Fn() -> Placement) -> Arc<Self>
+    where
+        [u8; N]: Pod,
+    {
+        cache::shared(&[weight], &[N, groups], || {
+            let (from, to) = (placement(), placement());
+            let pack = |bytes: &[u8]| Self::new(bytes.as_chunks::<N>().0, &from, groups, Buffer::exact);
+            match from.covers(weight.data_arc().len().div_ceil(N)) {
+                true => held::repacked(weight, pack, move |panels, bytes| panels.unpack(bytes.as_chunks_mut().0, &to)),
+                false => Arc::new(pack(weight.bytes())),
+            }
+        })
+    }
+
+    fn unpack<T: Pod>(&self, storage: &mut [T], placement: &Placement) {
+        for panel in &self.list {
+            for (row, start) in self.rows::<T>(panel, 0..self.depth).chunks(panel.stride).zip(placement.starts(panel)) {
+                for (k, &value) in (0..).zip(&row[..panel.columns.len()]) {
+                    storage[start.wrapping_add_signed(k * placement.across)] = value;
+                }
+            }
+        }
+    }
+
+    /// Some rows of a panel. It may be that of another matrix with the same columns and groups.
+    #[inline(always)]
+    pub fn rows<T: Pod>(&self, panel: &Panel, rows: Range<usize>) -> &[T] {
+        let whole = &cast_slice(&self.values)[panel.before * self.depth..][..panel.stride * self.depth];
+        &whole[rows.start * panel.stride..rows.end * panel.stride]
+    }
+}

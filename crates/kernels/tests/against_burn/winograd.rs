@@ -1,0 +1,48 @@
+//! Convolutions that are large enough for Winograd's method.
+
+use burn::prelude::*;
+use burn::tensor::ops::ConvOptions;
+use burn::tensor::{activation, module};
+use pyburnonnx_kernels as kernels;
+
+use crate::{assert_close, for_each_case};
+
+#[test]
+fn images() {
+    for_each_case(|random| {
+        let [batch, inputs, outputs, height, width] = random.sizes([2, 30, 30, 9, 9]);
+        let [inputs, outputs, height, width] = [inputs + 24, outputs + 24, height + 8, width + 8];
+        let (kernel, dilation) = ([[3, 3], [3, 3], [1, 3], [2, 3], [5, 3]][random.0.usize(..5)], [random.size(2), 1]);
+        let padding = [(); 2].map(|_| (random.0.usize(..3), random.0.usize(..3)));
+        let options = ConvOptions::new_with_padding([1; 2], padding, dilation, 1);
+        let (x, bias) = (random.tensor([batch, inputs, height, width]), random.maybe([outputs]));
+        let weight = random.tensor([outputs, inputs, kernel[0], kernel[1]]);
+        let expected = module::conv2d(x.clone(), weight.clone(), bias.clone(), options.clone());
+        let skip = random.tensor(expected.dims());
+        let actual = (kernels::conv2d(x, weight, bias, options) + skip.clone()).relu().eval();
+        assert_close(actual, activation::relu(expected + skip));
+    });
+}
+
+#[test]
+fn signals() {
+    for_each_case(|random| {
+        let [inputs, outputs, length, taps, dilation] = random.sizes([80, 20, 200, 9, 3]);
+        let (x, weight) =
+            (random.tensor([1, inputs + 70, length + 50]), random.tensor([outputs + 70, inputs + 70, taps + 2]));
+        let options = ConvOptions::new([1], [random.0.usize(..9)], [dilation], 1);
+        let actual = kernels::conv1d(x.clone(), weight.clone(), None, options.clone()).eval();
+        assert_close(actual, module::conv1d(x, weight, None, options));
+    });
+}
+
+#[test]
+fn a_number_that_is_not_finite_reaches_only_its_own_windows() {
+    let device = Device::default();
+    let (weight, options) = (Tensor::<4>::ones([64, 64, 3, 3], &device), ConvOptions::new([1; 2], [1; 2], [1; 2], 1));
+    for odd in [f32::NAN, f32::INFINITY, f32::MAX] {
+        let x = Tensor::<4>::zeros([1, 64, 16, 16], &device).slice_fill(s![.., 3, 6, 6], odd);
+        let actual = kernels::conv2d(x.clone(), weight.clone(), None, options.clone()).eval();
+        assert_close(actual, module::conv2d(x, weight.clone(), None, options.clone()));
+    }
+}
