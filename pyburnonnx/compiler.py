@@ -129,7 +129,7 @@ def convert(
         tree = structure(program.body, settings)
     if settings.kernels:
         with stage("fusing steps for the kernels", "--no-kernels"):
-            fuse(program.body, tree, growing)
+            fuse(program.body, tree, settings, growing)
     report("writing")
     with stage("writing the Rust", "--no-kernels" if settings.kernels else ""):
         return Conversion(model, settings, program, findings, tree, Source(program, tree, settings))

@@ -116,6 +116,7 @@ def loaders_context(name: str, weights: Mapping[str, Array], settings: Settings,
         "loading": loading,
         "layout": settings.weights_layout,
         "only_f32": only_f32(weights),
+        "kernels": settings.kernels,
         "is_large": sum(array.nbytes for array in weights.values()) >= LARGE_MODEL,
     }
 

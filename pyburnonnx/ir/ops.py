@@ -233,6 +233,17 @@ class Attention(Op):
 
 
 @dataclass(frozen=True, eq=False)
+class AttentionBefore(Op):
+    """`Attention` in which each query sees the keys before its end. Only the kernels have it."""
+
+    query: Tensor
+    key: Tensor
+    value: Tensor
+    ends: Tensor
+    scale: np.float32
+
+
+@dataclass(frozen=True, eq=False)
 class Standardize(Op):
     x: Tensor
     epsilon: Number
@@ -351,3 +362,13 @@ class PackedLinear(Op):
     scales: Tensor
     zeros: Tensor | None
     bias: Tensor | None
+
+
+@dataclass(frozen=True, eq=False)
+class RoundedLinear(PackedLinear):
+    """Each block of the input may be rounded to 8 bits."""
+
+
+@dataclass(frozen=True, eq=False)
+class BlockLinear(PackedLinear):
+    """The weights have 8 bits."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from pyburnonnx.ir import layers, ops
 from pyburnonnx.ir.control import CheckShape, Dims, If, Link, Loop, Once, Require
-from pyburnonnx.ir.dtypes import BOOL, DType
+from pyburnonnx.ir.dtypes import BOOL, F32, DType
 from pyburnonnx.ir.graph import Argument, Block, Effect, Node, Op, Variable, variables
 from pyburnonnx.ir.modules import Call, CallEach, IfPresent, Setting, Submodule, callee, every_node
 from pyburnonnx.ir.printing import Printer
@@ -167,7 +167,12 @@ def _operands_fit(op: Op, node: Node) -> bool:
                 else 1
             )
             main, *vectors = op.weights.values()
-            return _one_dtype([x, main, *vectors]) and _rank(main) == rank and all(_rank(v) == 1 for v in vectors)
+            is_widened = x.dtype is F32 and main.dtype.is_half  # the kernels read such weights as they are
+            return (
+                _one_dtype([main if is_widened else x, main, *vectors])
+                and _rank(main) == rank
+                and all(_rank(v) == 1 for v in vectors)
+            )
         case If(condition):
             return condition.dtype is DType.BOOL and _alike(node.blocks[0].results, node.blocks[1].results)
         case Require(condition):

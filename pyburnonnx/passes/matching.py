@@ -1,12 +1,14 @@
 """Questions that rules ask about how a value was computed. Each takes any argument, and may answer None."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import numpy as np
 
 from pyburnonnx.algebra.homes import static
 from pyburnonnx.algebra.movement import reshape
-from pyburnonnx.ir.graph import Argument, Op
+from pyburnonnx.ir.graph import Argument, Block, Op
 from pyburnonnx.ir.ops import Binary, Reshape, Unary
 from pyburnonnx.ir.values import Constant, Tensor, Value
 
@@ -64,3 +66,17 @@ def constant_of(x: Argument, like: Value) -> Constant | None:
         return None
     value = reshape(source.constant, x.shape)
     return value if isinstance(value, Constant) else None
+
+
+@contextmanager
+def in_isolation(block: Block) -> Iterator[None]:
+    """Let patterns look back at the nodes of this block, and no further."""
+    producers = {x: x.producer for x in block.uses()}
+    for x in producers:
+        x.producer = None
+    for node in block.nodes:
+        for x in node.defined:
+            x.producer = node
+    yield
+    for x in producers.keys() - {x for node in block.nodes for x in node.defined}:
+        x.producer = producers[x]

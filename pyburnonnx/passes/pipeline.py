@@ -14,6 +14,8 @@ from pyburnonnx.passes.simplify.caches import Likeness, grow_in_place, share_hea
 from pyburnonnx.passes.simplify.chains import fuse_chains
 from pyburnonnx.passes.simplify.dead_code import remove_dead_code, uses_and_sizes
 from pyburnonnx.passes.simplify.forests import walk_with_helper, walk_with_kernels
+from pyburnonnx.passes.simplify.halves import compute_in_f32
+from pyburnonnx.passes.simplify.late_attention import drop_causal_masks, fuse_attention
 from pyburnonnx.passes.simplify.near_misses import near_misses
 from pyburnonnx.passes.simplify.once import can_keep_decoded, decode_once
 from pyburnonnx.passes.simplify.recurrences import fuse_recurrences
@@ -57,6 +59,8 @@ def optimise(body: Block, settings: Settings) -> Findings:
             clean_up()
 
     _check(body, "tracing")
+    if settings.weights_layout == 1:
+        weights.round_all_or_none(body)
     clean_up()
     with building(settings):
         rewrite(weights.BIASES)
@@ -124,11 +128,18 @@ def _layout_1(body: Block, settings: Settings) -> Tree:
     return tree
 
 
-def fuse(body: Block, tree: Tree | Layout, growing: Container[Likeness] = ()) -> None:
+def fuse(body: Block, tree: Tree | Layout, settings: Settings, growing: Container[Likeness] = ()) -> None:
     """Prepare for the kernels. These passes work inside one module, so they move no key."""
+    with building(settings):
+        for block in every_block(body):
+            compute_in_f32(block)
+            if settings.simplify:
+                fuse_attention(block)
+    _check(body, "widening halves and fusing attention")
     for block in every_block(body):
         grow_in_place(block, growing)
         share_heads(block)
+        drop_causal_masks(block)
     _check(body, "keeping caches in place")
     for block in every_block(body):
         fuse_recurrences(block)

@@ -34,10 +34,11 @@ class Findings:
 
 
 class Rewriter:
-    def __init__(self, body: Block, rules: Rules, findings: Findings) -> None:
+    def __init__(self, body: Block, rules: Rules, findings: Findings, descends: bool = True) -> None:
         self.uses = Counter(body.uses())
         self._findings = findings
         self._rules = rules
+        self._descends = descends  # into inner blocks
         self._here: set[Node] = set()
         self._block(body)
 
@@ -50,7 +51,7 @@ class Rewriter:
         pending, block.nodes = block.nodes[::-1], []
         while pending:
             node = pending.pop()
-            for inner in node.blocks:
+            for inner in node.blocks if self._descends else ():
                 self._block(inner)
             if node.op.name in self._rules and (replacement := self._replacement(node)):
                 pending += replacement[::-1]

@@ -19,7 +19,6 @@ PARAMETERS: dict[type[Op], str] = {
     layers.Linear: "{}, {}, {:some}",
     layers.Prelu: "{}, {}",
     ops.IntegerLinear: "{}, {}, {}, {:some}, {}",
-    ops.PackedLinear: "{}, {}, {}, {:some}, {:some}",
     ops.QuantizeDynamically: "{}",
     ops.QuantizedLinear: "{}, {}, {:some}, {}, {:some}, {}",
     ops.RmsNorm: "{}, {}, {}",
@@ -32,6 +31,12 @@ PARAMETERS: dict[type[Op], str] = {
 @as_call.register
 def _(op: layers.GroupNorm) -> Call:
     return Call("group_norm", "{}, {}, {}, {}, {}", op.arguments)
+
+
+@as_call.register
+def _(op: ops.PackedLinear) -> Call:
+    function = "block_linear" if isinstance(op, ops.BlockLinear) else "packed_linear"
+    return Call(function, "{}, {}, {}, {:some}, {:some}", op.arguments)
 
 
 @as_call.register

@@ -2,7 +2,7 @@
 
 from pyburnonnx.ir import ops
 from pyburnonnx.ir.control import Link
-from pyburnonnx.ir.dtypes import F32
+from pyburnonnx.ir.dtypes import F16, F32, DType
 from pyburnonnx.ir.graph import Op
 from pyburnonnx.ir.layers import Layer, LayerNorm
 from pyburnonnx.ir.values import Stored, Tensor
@@ -17,6 +17,8 @@ def spell(op: Op, outputs: Outputs) -> Expression | None:
             return _ended(link, _step(link) or _layer(link.step))
         case _ if selection := _selection(op):
             return selection
+        case ops.Cast(x), [Tensor(dtype=dtype)] if {x.dtype, dtype} in ({F32, F16}, {F32, DType.BF16}):
+            return rust(f"$kernels::cast({{}}, $DType::{dtype.name})", x)
         case _, [Tensor(dtype=dtype)] if dtype is F32:
             return _at_once(op)
     return None
@@ -60,6 +62,10 @@ def _layer(op: Op) -> Expression:
         # It sums in integers, so it need not know how many terms f32 can sum.
         template = "$kernels::quantized_linear({}, {}, {:some}, {}, {:some})"
         return rust(template, op.x, op.weight, op.zero, op.scale, op.bias)
+    if isinstance(op, ops.RoundedLinear):
+        return rust(
+            "$kernels::rounded_linear({}, {}, {}, {:some}, {:some})", op.x, op.weight, op.scales, op.zeros, op.bias
+        )
     return as_call(op).within("kernels")
 
 
@@ -80,9 +86,11 @@ def _at_once(op: Op) -> Expression | None:
     match op:
         case ops.Attention() | LayerNorm() | ops.RmsNorm() | ops.Softmax():
             return as_call(op).within("kernels")
+        case ops.AttentionBefore():
+            return rust("$kernels::attend_before({}, {}, {}, {}, {})", op.query, op.key, op.value, op.ends, op.scale)
         case ops.Append(parts, axis):
             return rust("$kernels::append($vec!{}, {})", [*parts], axis)
-        case ops.Helper("append_zeros" | "gather_entries" as function, inputs):
+        case ops.Helper("append_at" | "append_zeros" | "gather_entries" | "rotary" as function, inputs):
             return rust(f"$kernels::{function}({plain_holes(len(inputs))})", *inputs)
         case ops.UpdateCache():
             return rust("$update_cache({}, {}, {}, {}, $kernels::append)", *op.arguments)

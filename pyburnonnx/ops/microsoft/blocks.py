@@ -8,8 +8,9 @@ from pyburnonnx.algebra.homes import apply, constant, device, device_or_none, kn
 from pyburnonnx.algebra.movement import crop, flatten, repeat, reshape, swap_axes, take, unsqueeze
 from pyburnonnx.algebra.pointwise import cast
 from pyburnonnx.ir import sizes
+from pyburnonnx.ir.builder import builder
 from pyburnonnx.ir.dtypes import F32, I32, U8
-from pyburnonnx.ir.ops import Gather, PackedLinear
+from pyburnonnx.ir.ops import BlockLinear, Gather, PackedLinear, RoundedLinear
 from pyburnonnx.ir.values import Value
 from pyburnonnx.ops import check
 from pyburnonnx.ops.microsoft.checks import check_ranks, check_shapes, may_equal
@@ -17,6 +18,7 @@ from pyburnonnx.ops.quantization import spread
 from pyburnonnx.ops.registry import MICROSOFT, one_of, operator
 
 PER_BYTE = {2: 4, 4: 2, 8: 1}  # how many numbers of so many bits
+EIGHT_BITS = 4  # the `accuracy_level` that lets the input be rounded to them
 EVERY_BYTE = np.arange(256)[:, None]
 # What the 16 codes of bitsandbytes' two formats stand for.
 FP4 = np.outer([1, -1], [0, 1 / 16, 8, 12, 4, 6, 2, 3]).ravel() / 12
@@ -59,7 +61,7 @@ def matmul_n_bits(
     N: int,
     block_size: int,
     bits: int = 4,
-    accuracy_level: int = 0,  # the least precision that is allowed, which f32 always meets
+    accuracy_level: int = 0,  # the least precision that is allowed
     weight_prepacked: int = 0,
 ) -> Value:
     one_of("weight_prepacked", weight_prepacked, [0])
@@ -79,9 +81,13 @@ def matmul_n_bits(
     elif zeros is not None:
         middle = cast(reshape(zeros, (N, blocks)), F32)
     b = reshape(b, (N, blocks, block_size // per_byte))
-    if bits == 4 and groups is None and a.dtype is F32:
-        tensors = device(a), device(b), device(scales), None if zeros is None else device(middle), device_or_none(bias)
-        return apply(PackedLinear(*tensors), a, a.shape_with(-1, N))
+    # The number of nodes decides the keys of layout 1, where other weights are spelled out.
+    is_one_operation = (bits == 4 and a.dtype is F32) or (bits > 2 and builder().settings.weights_layout > 1)
+    if is_one_operation and groups is None:
+        layer = BlockLinear if bits == 8 else RoundedLinear if accuracy_level == EIGHT_BITS else PackedLinear
+        x, bias = cast(a, F32), None if bias is None else cast(bias, F32)
+        tensors = device(x), device(b), device(scales), None if zeros is None else device(middle), device_or_none(bias)
+        return cast(apply(layer(*tensors), x, a.shape_with(-1, N)), a.dtype)
     steps = _unpacked(b, bits)
     if groups is None:
         weight = crop(flatten((steps - unsqueeze(middle, 2)) * unsqueeze(scales, 2), 1), 1, 0, K)

@@ -8,7 +8,8 @@ from pyburnonnx.ir.ops import Alias
 from pyburnonnx.ir.values import Tensor
 
 
-def remove_aliases(body: Block) -> None:
+def remove_aliases(body: Block, merge: bool = True) -> None:
+    """Once modules are formed, equal nodes must not `merge`: they may call different fields."""
     same: dict[Variable, Variable] = {}
 
     def current(x: Variable) -> Variable:
@@ -23,7 +24,7 @@ def remove_aliases(body: Block) -> None:
             match node:
                 case Node(Alias(twin), [Tensor() as x]):
                     pass
-                case Node(op, [Tensor() as x], blocks=()) if op.effect is Effect.PURE:
+                case Node(op, [Tensor() as x], blocks=()) if merge and op.effect is Effect.PURE:
                     twin = seen.setdefault((op.fingerprint, x.dtype, x.shape), x)
                 case _:
                     continue

@@ -10,6 +10,7 @@ from pyburnonnx.ir.ops import Append, Attention, Concat, Helper, Pad, Permute, R
 from pyburnonnx.ir.program import Program
 from pyburnonnx.ir.values import Tensor
 from pyburnonnx.passes.interface.growth import CACHE_AXIS, growths
+from pyburnonnx.passes.matching import in_isolation
 from pyburnonnx.passes.simplify.dead_code import remove_dead_code
 
 # What is left of a node's identity once modules are formed. A node that is taken for another still gives its result.
@@ -39,6 +40,20 @@ def grow_in_place(block: Block, growing: Container[Likeness]) -> None:
                 node.op = Helper("append_zeros", (x, CACHE_AXIS))
             case Helper("gather_elements", inputs), _:
                 node.op = Helper("gather_entries", inputs)
+    _append_at_once(block)
+
+
+def _append_at_once(block: Block) -> None:
+    """Layout 1 spells the new cache of GroupQueryAttention in three steps."""
+    gathers = [node for node in block.nodes if node.op.name == "gather_entries"]
+    if not gathers:
+        return
+    with in_isolation(block):
+        for node in gathers:
+            match node.op:
+                case Helper(_, [Tensor(op=Helper("append_zeros", [Tensor(op=Append([past, new], 2)), 2])), 2, indices]):
+                    node.op = Helper("append_at", (past, new, indices))
+    remove_dead_code(block)
 
 
 def share_heads(block: Block) -> None:
@@ -52,7 +67,7 @@ def share_heads(block: Block) -> None:
                 nodes += [*key[0], *value[0]]
                 node.op = replace(op, key=key[1], value=value[1])
         nodes.append(node)
-    if len(nodes) > len(block.nodes):
+    if any(isinstance(node.op, Attention) for node in nodes):
         block.nodes = nodes
         remove_dead_code(block)
 
@@ -71,8 +86,13 @@ def _unrepeated(x: Tensor, query: Tensor, producers: dict[Variable, Node]) -> tu
             return None
     if whole.rank != 5 or source.shape[2] != 1 or not isinstance(shape[1], int) or not isinstance(shape[2], int):
         return None
-    if not shape[1] * shape[2] == x.shape[1] == query.shape[1] or not _keep_matrices(steps, shape[3:]):
+    if not shape[1] * shape[2] == x.shape[1] == query.shape[1] or not _keep_matrices(steps, shape):
         return None
+    match producers.get(source):
+        case Node(ReshapeTo(heads, unsqueezed)) if unsqueezed == (*shape[:2], 1, *shape[3:]):
+            # With the other sizes known, the length is that of the heads too.
+            if heads.rank == 4 and heads.shape[1::2] == shape[1::3] and heads.shape[0] == source.shape[0]:
+                return [], heads
     # The other axes may still be broadcast.
     single, result = Tensor(F32, whole.shape_with(2, 1)), Tensor(F32, whole.shape_with(2))
     single.producer = Node(Helper(function, (source, (*shape[:2], 1, *shape[3:]))), [single], origin=node.origin)
@@ -80,14 +100,16 @@ def _unrepeated(x: Tensor, query: Tensor, producers: dict[Variable, Node]) -> tu
     return [single.producer, result.producer], result
 
 
-def _keep_matrices(steps: Sequence[ReshapeTo | Permute], sides: tuple[Argument, ...]) -> bool:
-    """Whether they only regroup the leading axes, and swap the last two, of these sizes, an even number of times."""
-    is_swapped = False
+def _keep_matrices(steps: Sequence[ReshapeTo | Permute], shape: tuple[Argument, ...]) -> bool:
+    """Whether they only regroup the leading axes of this shape, and swap the last two an even number of times."""
+    is_swapped, sides = False, shape[3:]
     for step in steps:
         if isinstance(step, Permute):
             rank, is_swapped = len(step.order), not is_swapped
             if step.order != (*range(rank - 2), rank - 1, rank - 2):
                 return False
+        elif not is_swapped and len(step.shape) == 4 and step.shape[::3] == shape[::4] and len(steps) == 1:
+            pass  # the heads are known to fit, so the length does too, whatever it is called
         elif step.shape[-2:] != (sides[::-1] if is_swapped else sides):
             return False
     return not is_swapped

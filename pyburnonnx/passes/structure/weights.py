@@ -245,3 +245,11 @@ def tie_weights(body: Block) -> Rules:
         return network.linear(layer.x, rearrange(source.stored), layer.bias) if source.stored in stored else None
 
     return {"linear": [tied_weights]}
+
+
+def round_all_or_none(body: Block) -> None:
+    """In layout 1, layers that differ only in their accuracy are one block, which must be as precise as any of them."""
+    nodes = [node for node in body.walk() if isinstance(node.op, PackedLinear)]
+    if len({type(node.op) for node in nodes}) > 1:
+        for node in nodes:
+            node.op = PackedLinear(**vars(node.op))

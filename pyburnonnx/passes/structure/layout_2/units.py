@@ -186,6 +186,7 @@ class _Finder:
             members[(role if counts[role] == 1 else f"{role}_{counts[role]}",)] = Unit(x)
         role = "conv" if isinstance(node.op, Conv | ConvTranspose) else "linear"
         name = type(node.op).__name__ if isinstance(node.op, QUANTISED) else f"Quantized{role.capitalize()}"
+        name = "PackedLinear" if isinstance(node.op, PackedLinear) else name
         kind = name, *((path, member.kind) for path, member in members.items())
         if kind not in self._structs:
             self._structs[kind] = Struct(

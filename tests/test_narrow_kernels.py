@@ -1,0 +1,105 @@
+"""What the kernels make of half precision, of weights in blocks, and of attention with a cache."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from onnx import helper
+from onnxruntime.transformers.float16 import convert_float_to_float16
+
+import pyburnonnx
+from pyburnonnx import ModelGen
+from pyburnonnx.ir.dtypes import F16
+from pyburnonnx.parity.compare import Tolerance
+from tests.support.batch import agreement_test
+from tests.support.blocks import fused_decoder
+from tests.support.microsoft import codes, node
+from tests.support.models import Case, normal, parse
+from tests.support.networks import convolutional, encoder
+
+
+def in_both_layouts(*cases, kernels=True):
+    settings = [{"kernels": kernels, "weights_layout": layout} for layout in (1, 2)]
+    return [replace(x, name=f"{x.name}-{s['weights_layout']}", settings=s) for x in cases for s in settings]
+
+
+def rust_of(case):
+    return pyburnonnx.inspect(case.model, **case.settings).rust
+
+
+def halved(case):
+    """Its scalars become constants, as exporters write them: layout 2 would train an initializer."""
+    graph = case.model.graph
+    for scalar in [x for x in graph.initializer if not x.dims]:
+        graph.node.insert(0, helper.make_node("Constant", [], [scalar.name], value=scalar))
+        graph.initializer.remove(scalar)
+    return replace(case, model=convert_float_to_float16(case.model, keep_io_types=True))
+
+
+HALVES = in_both_layouts(halved(encoder()), halved(convolutional()))
+test_half_precision_agrees = agreement_test(HALVES, Tolerance.of(F16))
+
+
+@pytest.mark.parametrize("case", HALVES, ids=lambda case: case.name)
+def test_half_precision_takes_the_kernels_from_the_same_file(case, tmp_path):
+    generator = ModelGen().input(case.model).weights_layout(case.settings["weights_layout"])
+    plain, fast = (generator.out_dir(tmp_path / str(on)).kernels(on).run_from_cli() for on in (False, True))
+    assert plain[0].read_bytes() == fast[0].read_bytes()
+    assert ("kernels::attend(" if "encoder" in case.name else ".hard_swish()") in fast[1].read_text()
+    assert ".lazy(" in fast[1].read_text()
+
+
+def products(*levels):
+    """A chain of 4-bit layers, each with its `accuracy_level`."""
+    layer = "x{1} = com.microsoft.MatMulNBits<K=32, N=32, block_size=16, accuracy_level={2}>(r{0}, w{0}, s{0})"
+    steps = (f"r{k} = Tanh(x{k}) {layer.format(k, k + 1, level)}" for k, level in enumerate(levels))
+    weights = {f"w{k}": codes(32, 2, 8) for k in range(len(levels))} | {f"s{k}": normal(64) for k in range(len(levels))}
+    return parse(f"(float[n, 32] x0) => (x{len(levels)}) {{ {' '.join(steps)} }}", **weights)
+
+
+def test_an_input_is_rounded_only_where_the_model_allows_it():
+    def calls(levels, layout):
+        rust = pyburnonnx.inspect(products(*levels), kernels=True, weights_layout=layout).rust
+        return {name for name in ("rounded", "packed") if f"kernels::{name}_linear(" in rust}
+
+    assert [calls([level] * 3, 1) for level in (0, 3, 4)] == [{"packed"}, {"packed"}, {"rounded"}]
+    assert (calls([4, 4, 0], 1), calls([4, 4, 0], 2)) == ({"packed"}, {"rounded", "packed"})
+
+
+def attention_operator(name, attributes, mask=None):
+    """Eight heads of queries share two of keys, and the past holds three."""
+    heads = "float[b, 8, s, 16] q, float[b, 2, s, 16] k, float[b, 2, s, 16] v"
+    past = "float[b, 2, p, 16] past_key, float[b, 2, p, 16] past_value"
+    given, used = ("", "") if mask is None else (", bool[s, t] mask", "mask")
+    body = f"y, present_key, present_value = Attention{attributes}(q, k, v, {used}, past_key, past_value)"
+    model = parse(f"({heads}, {past}{given}) => (y, present_key, present_value) {{ {body} }}", 23)
+    inputs = {"q": normal(2, 8, 2, 16)} | {x: normal(2, 2, 2, 16) for x in "kv"}
+    inputs |= {f"past_{x}": normal(2, 2, 3, 16) for x in ("key", "value")}
+    return Case(name, model, inputs | ({} if mask is None else {"mask": mask}))
+
+
+ATTENTION = in_both_layouts(
+    attention_operator("causal", "<is_causal=1>"),
+    attention_operator("hidden_row", "", np.array([[1, 0, 1, 1, 0], [0] * 5], bool)),
+    fused_decoder(),
+)
+A, SIZES = normal(6, 40), {"K": 40, "N": 21, "block_size": 16}
+BLOCKS = [
+    node("MatMulNBits", A, codes(21, 3, 8), normal(21, 3), codes(21, 2), None, normal(21), accuracy_level=4, **SIZES),
+    node("MatMulNBits", A, codes(21, 3, 16), normal(21, 3), codes(21, 3), bits=8, **SIZES),
+    node("MatMulNBits", A.astype(np.float16), codes(21, 3, 8), normal(21, 3, dtype=np.float16), **SIZES),
+]
+IN_BLOCKS = [entry.case(f"blocks{k}", stored=range(1, len(entry.inputs))) for k, entry in enumerate(BLOCKS)]
+test_agreement = agreement_test(
+    [*ATTENTION, *in_both_layouts(*IN_BLOCKS), *in_both_layouts(*IN_BLOCKS[1:], kernels=False)[1::2]]
+)
+
+
+@pytest.mark.parametrize("case", ATTENTION, ids=lambda case: case.name)
+def test_attention_is_one_call_that_repeats_no_head(case):
+    rust = rust_of(case)
+    assert "kernels::attend" in rust and "softmax" not in rust and ", 2, 4, " not in rust
+    if "fused" in case.name:
+        assert "kernels::attend_before(" in rust and "gather_entries" not in rust
+        # Layout 1 may compute a part of the mask in another module.
+        assert "NEG_INFINITY" not in rust or case.settings["weights_layout"] == 1
