@@ -4,12 +4,15 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use burn::backend::flex::{FlexTensor, Layout};
+use burn_std::Bytes;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use crate::products::tile;
 use crate::runtime::memory::Buffer;
 use crate::runtime::strided::{self, Axis, Positions};
 use crate::runtime::{cache, held, sizes};
+
+const READ_AT_ONCE: usize = 1 << 18; // bytes
 
 pub struct Panel {
     pub group: usize,
@@ -63,6 +66,12 @@ impl Placement {
 impl Panels {
     /// No panel spans two groups of columns.
     pub fn new<T: Pod>(storage: &[T], placement: &Placement, groups: usize, allocate: fn(usize) -> Buffer) -> Self {
+        let mut panels = Self::unfilled(size_of::<T>(), placement, groups, allocate);
+        panels.fill(0..panels.list.len(), storage, placement);
+        panels
+    }
+
+    fn unfilled(bytes: usize, placement: &Placement, groups: usize, allocate: fn(usize) -> Buffer) -> Self {
         let (columns, depth) = (placement.columns, placement.rows.iter().map(|axis| axis.0).product());
         let ((lanes, widest), per_group) = (tile::widths(), columns / groups);
         let (mut list, mut before) = (Vec::new(), 0);
@@ -75,16 +84,41 @@ impl Panels {
                 before = sizes::sum([before, stride]);
             }
         }
-        let mut values = allocate(sizes::product(&[before, depth, size_of::<T>()]).div_ceil(size_of::<f32>()));
-        for panel in &list {
-            let rows = &mut cast_slice_mut::<_, T>(&mut values)[panel.before * depth..][..panel.stride * depth];
-            for (row, start) in rows.chunks_mut(panel.stride).zip(placement.starts(panel)) {
+        let values = allocate(sizes::product(&[before, depth, bytes]).div_ceil(size_of::<f32>()));
+        Self { values, list, depth, columns }
+    }
+
+    fn fill<T: Pod>(&mut self, panels: Range<usize>, storage: &[T], placement: &Placement) {
+        for panel in &self.list[panels] {
+            let rest = &mut cast_slice_mut::<_, T>(&mut self.values)[panel.before * self.depth..];
+            for (row, start) in rest.chunks_mut(panel.stride).zip(placement.starts(panel)).take(self.depth) {
                 let (used, padding) = row.split_at_mut(panel.columns.len());
                 strided::read_run(storage, start, placement.across, used);
                 padding.fill(T::zeroed());
             }
         }
-        Self { values, list, depth, columns }
+    }
+
+    /// Of a whole buffer. If each column lies apart, and is still in its file, only a few are in memory at a time.
+    fn of_bytes<const N: usize>(bytes: &Bytes, placement: &Placement, groups: usize) -> Self
+    where
+        [u8; N]: Pod,
+    {
+        let mut panels = Self::unfilled(N, placement, groups, Buffer::exact);
+        let (count, depth) = (panels.list.len(), panels.depth);
+        if placement.across != depth as isize {
+            panels.fill(0..count, bytes.as_chunks::<N>().0, placement);
+            return panels;
+        }
+        let at_once = READ_AT_ONCE.div_ceil(panels.list[0].stride * depth * N);
+        for some in (0..count).step_by(at_once).map(|first| first..count.min(first + at_once)) {
+            let [start, end] =
+                [panels.list[some.start].columns.start, panels.list[some.end - 1].columns.end].map(|k| k * depth);
+            let window = bytes.view(start * N, end * N);
+            let part = window.as_deref().unwrap_or_else(|_| &bytes[start * N..end * N]);
+            panels.fill(some, part.as_chunks::<N>().0, &Placement { start: start.wrapping_neg(), ..placement.clone() });
+        }
+        panels
     }
 
     /// Of a weight, in elements of `N` bytes. They are packed at its first use, and a held weight then lives on in them.
@@ -94,11 +128,11 @@ impl Panels {
     {
         cache::shared(&[weight], &[N, groups], || {
             let (from, to) = (placement(), placement());
-            let pack = |bytes: &[u8]| Self::new(bytes.as_chunks::<N>().0, &from, groups, Buffer::exact);
-            match from.covers(weight.data_arc().len().div_ceil(N)) {
-                true => held::repacked(weight, pack, move |panels, bytes| panels.unpack(bytes.as_chunks_mut().0, &to)),
-                false => Arc::new(pack(weight.bytes())),
+            if !from.covers(weight.data_arc().len().div_ceil(N)) {
+                return Arc::new(Self::new(weight.bytes().as_chunks::<N>().0, &from, groups, Buffer::exact));
             }
+            let pack = |bytes: &Bytes| Self::of_bytes::<N>(bytes, &from, groups);
+            held::repacked(weight, pack, move |panels, bytes| panels.unpack(bytes.as_chunks_mut::<N>().0, &to))
         })
     }
 

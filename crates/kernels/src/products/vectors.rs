@@ -4,6 +4,7 @@ use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
 use crate::runtime::array::Array;
+use crate::runtime::lanes::load;
 
 /// One of the matrices in the last two axes of an array.
 #[derive(Clone, Copy)]
@@ -42,14 +43,28 @@ impl SimdOp for Dots<'_> {
 
     #[inline(always)]
     fn eval<I: Isa>(self, isa: I) {
-        let ops = isa.f32();
-        let (whole, rest) = self.vector.split_at(self.vector.len() / ops.len() * ops.len());
-        for (number, out) in self.out.iter_mut().enumerate() {
-            let (row, mut sums) = (self.matrix.row(number), ops.zero());
-            for (a, b) in whole.chunks_exact(ops.len()).zip(row.chunks_exact(ops.len())) {
-                sums = ops.mul_add(ops.load(a), ops.load(b), sums);
+        const ROWS: usize = 4; // whose sums grow side by side
+        let (ops, Self { vector, matrix, out }) = (isa.f32(), self);
+        let (lanes, count) = (ops.len(), out.len());
+        assert_eq!(vector.len(), matrix.width);
+        for (first, out) in (0..).step_by(ROWS).zip(out.chunks_mut(ROWS)) {
+            let (mut rows, mut sums) = ([vector.as_ptr(); ROWS], [ops.zero(); ROWS]);
+            for (k, row) in rows.iter_mut().enumerate() {
+                *row = matrix.row((first + k).min(count - 1)).as_ptr();
             }
-            *out = ops.sum(sums) + rest.iter().zip(&row[whole.len()..]).map(|(a, b)| a * b).sum::<f32>();
+            for column in (0..vector.len()).step_by(lanes) {
+                // SAFETY: the vector and the rows have this many floats left.
+                unsafe {
+                    let left = vector.len() - column;
+                    let x = load(isa, vector.as_ptr().add(column), left);
+                    for (sum, row) in sums.iter_mut().zip(rows) {
+                        *sum = ops.mul_add(x, load(isa, row.add(column), left), *sum);
+                    }
+                }
+            }
+            for (out, sum) in out.iter_mut().zip(sums) {
+                *out = ops.sum(sum);
+            }
         }
     }
 }

@@ -46,12 +46,12 @@ pub fn hold_weights<M: Module>(module: M) -> M {
 /// What `pack` makes of `weight`. If that is held, it then lives on in the result, from which `unpack` gives its buffer.
 pub fn repacked<T: Send + Sync + 'static>(
     weight: &FlexTensor,
-    pack: impl FnOnce(&[u8]) -> T,
+    pack: impl FnOnce(&Bytes) -> T,
     unpack: impl Fn(&T, &mut [u8]) + Send + 'static,
 ) -> Arc<T> {
     let state = locked(&REGISTRY).get(&address(weight)).and_then(|(_, state)| state.upgrade());
     let Some(mut state) = state.as_deref().map(locked).filter(|state| !matches!(**state, State::Lent)) else {
-        return Arc::new(pack(weight.bytes()));
+        return Arc::new(pack(&weight.data_arc()));
     };
     let plain = state.bytes();
     let (packed, len) = (Arc::new(pack(&plain)), plain.len());
