@@ -56,6 +56,7 @@ mod layers {
     pub mod caches;
     pub mod cells;
     pub mod conv;
+    pub mod decoding;
     pub mod forest;
     pub mod gathers;
     pub mod modules;
@@ -65,6 +66,7 @@ mod layers {
     pub mod reduce;
     pub mod rotary;
     pub mod rows;
+    pub mod scoring;
     pub mod transforms;
     pub mod transposed;
     pub mod trees;

@@ -1,13 +1,14 @@
 //! Attention on a few queries at a time, whose scores never leave the cache.
 
 use burn::tensor::{DType, Int, Tensor, activation};
-use rten_simd::SimdOp;
 
-use crate::layers::rows::{HIDDEN, Softmax};
+use crate::layers::decoding::attend_in_place;
+use crate::layers::rows::HIDDEN;
+use crate::layers::scoring::{Mask, Scoring};
 use crate::products::linear::burn_matmul;
 use crate::products::packed::Packed;
 use crate::products::product::{Product, Rows};
-use crate::products::vectors::{Dots, Matrix, WeightedSum};
+use crate::products::vectors::Matrix;
 use crate::runtime::array::{Array, broadcast_shape, integers};
 use crate::runtime::memory::Buffer;
 use crate::runtime::sizes;
@@ -79,63 +80,6 @@ pub fn attend_before(
     })
 }
 
-/// Which keys a query sees.
-enum Mask {
-    Bias(Option<Array>),
-    /// Only the layout of this array is used as such; its elements are i64.
-    Ends(Array),
-}
-
-impl Mask {
-    /// For scores of this shape; `None` if it does not fit them.
-    fn spread(self, shape: [usize; 4]) -> Option<Self> {
-        let fits = |own: &[usize], width| own[3] == width && broadcast_shape(own, &shape) == Some(shape.into());
-        match self {
-            Self::Bias(None) => Some(self),
-            Self::Bias(Some(x)) => {
-                fits(x.shape(), shape[3]).then(|| Self::Bias(Some(x.with_dense_rows().broadcast(&shape))))
-            }
-            Self::Ends(x) => fits(x.shape(), 1).then(|| Self::Ends(x.broadcast(&shape))),
-        }
-    }
-
-    /// How many of so many keys the query with this number sees, and their bias.
-    fn of(&self, query: usize, keys: usize) -> (usize, Option<&[f32]>) {
-        match self {
-            Self::Bias(bias) => (keys, bias.as_ref().map(|x| &x.storage()[x.position(3, query)..][..keys])),
-            Self::Ends(x) => (x.0.storage::<i64>()[x.position(3, query)].clamp(0, keys as i64) as usize, None),
-        }
-    }
-}
-
-/// How scores become weights.
-#[derive(Clone, Copy)]
-struct Scoring {
-    scale: f64,
-    /// A bias of [`HIDDEN`] or less replaces the score.
-    masks: bool,
-    /// Weights that are NaN become 0.
-    zeroes_nan: bool,
-}
-
-impl Scoring {
-    /// Turns one query's scores into weights, of which those past the `seen` ones are 0.
-    fn weigh(self, row: &mut [f32], (seen, bias): (usize, Option<&[f32]>)) {
-        if seen == 0 {
-            return row.fill(f32::NAN);
-        }
-        let (scale, (row, hidden)) = (self.scale as f32, row.split_at_mut(seen));
-        hidden.fill(0.0);
-        match self.masks {
-            true => Softmax::<true> { row, scale, bias }.dispatch(),
-            false => Softmax::<false> { row, scale, bias }.dispatch(),
-        }
-        if self.zeroes_nan && row[0].is_nan() {
-            row.fill(0.0);
-        }
-    }
-}
-
 /// How many heads of queries each head of keys and values serves, where broadcasting does not see to it.
 fn group_size([queries, keys, values]: [usize; 3]) -> usize {
     if keys == values && 1 < keys && keys < queries && queries.is_multiple_of(keys) { queries / keys } else { 1 }
@@ -188,18 +132,7 @@ fn on_arrays([query, key, value]: &[Tensor<4>; 3], mask: Mask, scoring: Scoring)
     let key = key.broadcast(&[batch, heads / group, keys, depth]);
     let value = value.broadcast(&[batch, heads / group, keys, width]);
     if length <= FEW_QUERIES && Matrix::can_read(&key) && Matrix::can_read(&value) {
-        let out = Array::new(&[batch, heads, length, width], |out| {
-            threads::for_each_chunk(out, width, &|first, out| {
-                let (number, seen) = (first / width, mask.of(first / width, keys));
-                let mut scores = vec![0.0; seen.0.max(1)];
-                let [key, value] = [&key, &value].map(|x| Matrix::new(x, x.position(2, number / length / group)));
-                let vector = &query.storage()[query.position(3, number)..][..depth];
-                Dots { vector, matrix: key, out: &mut scores }.dispatch();
-                scoring.weigh(&mut scores, seen);
-                WeightedSum { weights: &scores, matrix: value, out }.dispatch();
-            })
-        });
-        return Some(out.into_tensor());
+        return Some(attend_in_place([&query, &key, &value], &mask, scoring).into_tensor());
     }
     let key = key.permute(&[0, 1, 3, 2]);
     // Each task packs a head's keys and values, so a head is divided only to feed idle threads.

@@ -4,6 +4,7 @@ use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
 pub const ROWS: usize = 6;
+const LINE: usize = 16; // floats in a cache line
 
 /// The floats in a vector, and in a row of a panel.
 pub fn widths() -> (usize, usize) {
@@ -158,7 +159,10 @@ unsafe fn tile<I: Isa, const M: usize, const V: usize>(isa: I, strip: &Strip, pa
             let rest = len - 4 * unrolled;
             for k in 0..rest {
                 step!(k);
-                prefetch(ahead);
+                // A tile of few rows may have all of the fetching to itself.
+                for line in 0..if M < ROWS { (V * lanes).div_ceil(LINE) } else { 1 } {
+                    prefetch(ahead.wrapping_add(line * LINE));
+                }
                 ahead = ahead.wrapping_add(pace);
             }
             panel = panel.add(rest * V * lanes);

@@ -25,6 +25,11 @@ impl<'a> Matrix<'a> {
         Self { storage: &x.storage()[start..], stride: x.strides()[x.rank() - 2] as usize, width: x.width() }
     }
 
+    /// The rows from this one on.
+    pub fn skip(self, row: usize) -> Self {
+        Self { storage: &self.storage[row * self.stride..], ..self }
+    }
+
     #[inline(always)]
     fn row(&self, number: usize) -> &'a [f32] {
         &self.storage[number * self.stride..][..self.width]
@@ -69,7 +74,7 @@ impl SimdOp for Dots<'_> {
     }
 }
 
-/// Sets `out` to the sum of the rows, each times its weight.
+/// Adds to `out` the rows, each times its weight.
 pub struct WeightedSum<'a> {
     pub weights: &'a [f32],
     pub matrix: Matrix<'a>,
@@ -95,11 +100,11 @@ impl SimdOp for WeightedSum<'_> {
                 }
             }
             for (sum, out) in sums.into_iter().zip(out.chunks_exact_mut(ops.len())) {
-                ops.store(sum, out);
+                ops.store(ops.add(sum, ops.load(out)), out);
             }
         }
         for (column, out) in (whole.len()..).zip(rest) {
-            *out = weights.iter().enumerate().map(|(number, weight)| weight * matrix.row(number)[column]).sum();
+            *out += weights.iter().enumerate().map(|(number, weight)| weight * matrix.row(number)[column]).sum::<f32>();
         }
     }
 }
