@@ -7,6 +7,7 @@ from pyburnonnx.compiler import Conversion, convert
 from pyburnonnx.errors import UsageError, quoted
 from pyburnonnx.frontend.load import Model, ModelSource, load
 from pyburnonnx.settings import Settings
+from pyburnonnx.trace.size_names import size_names
 
 
 def convert_each(sources: Sequence[ModelSource], settings: Settings) -> list[Conversion]:
@@ -24,8 +25,7 @@ def convert_each(sources: Sequence[ModelSource], settings: Settings) -> list[Con
 def _settings_for(model: Model, settings: Settings) -> Settings:
     inputs = {port.name for port in model.graph.inputs}
     shapes = {name: shape for name, shape in settings.shapes.items() if name in inputs}
-    sizes = {dim.dim_param for port in model.graph.inputs for dim in port.type.tensor_type.shape.dim}
-    sizes |= {dim for shape in shapes.values() for dim in shape if isinstance(dim, str)}
+    sizes = size_names(model.graph, shapes)
     dims = {name: size for name, size in settings.dims.items() if name in sizes}
     outputs = {port.name for port in model.graph.outputs}
     state = {input: output for input, output in settings.state.items() if input in inputs and output in outputs}

@@ -99,6 +99,12 @@ def test_exactly_the_equal_weights_are_shared(recipes):
     assert len(weights) - len(found) == len({frozenset({contents(x), contents(x.T)}) for x in weights.values()})
 
 
+def test_a_large_transpose_is_only_a_link(export, tmp_path, monkeypatch):
+    monkeypatch.setattr("pyburnonnx.emit.sharing.LARGE_TRANSPOSE", SQUARE.nbytes)
+    pyburnonnx.crate(export, tmp_path)
+    assert stored_bytes(tmp_path / "model.bpk") == TABLE.nbytes + 2 * SQUARE.nbytes
+
+
 def test_settings_and_inputs_go_to_the_graphs_that_have_them(export, tmp_path):
     pyburnonnx.crate(export, tmp_path, dims={"n": 3}, inputs={"ids": np.array([7, 8, 9])})
     assert "int64 [3]" in (tmp_path / "src/encoder.rs").read_text()
@@ -169,6 +175,9 @@ fn graphs_share_memory_and_stay_modules_of_their_own() {
     assert_eq!(again.linear2.weight.id, head.id);
     let run = |model: &decoder_1::Model| model.forward(Tensor::ones([1, 32], &device)).into_data();
     assert_eq!([run(&alone), run(&again)], [run(&models.decoder_1), run(&models.decoder_1)]);
+    let mut plain = Models::new(&device);
+    plain.load_from(&mut BurnpackStore::from_file("model.bpk")).unwrap();
+    assert_eq!(run(&plain.decoder_1), run(&alone));
     assert!(encoder::Model::try_from_file(&saved, &device).is_err());
 }
 
@@ -197,7 +206,7 @@ fn a_file_of_other_settings_names_the_flag() {
 def test_a_crate_of_several_graphs(export, tmp_path):
     done = cli("crate", export, folder := tmp_path / "several")
     assert "left out 'onnx/encoder_fp16.onnx'" in done.stderr and "decoder_1, encoder, model_lib" in done.stdout
-    assert stored_bytes(folder / "model.bpk") == TABLE.nbytes + SQUARE.nbytes
+    assert stored_bytes(folder / "model.bpk") == 2 * (TABLE.nbytes + SQUARE.nbytes)  # each, and its transpose
     assert "fn check_mark" not in (folder / "src/encoder.rs").read_text()
 
     weights, _ = convert(DIGITS, folder / "first")
@@ -218,8 +227,8 @@ def test_a_crate_of_several_graphs(export, tmp_path):
 @pytest.mark.parametrize(
     ("strategy", "weights", "size"),
     [
-        ("embedded", "f16", (TABLE.nbytes + SQUARE.nbytes) // 2),
-        ("none", "f32", 2 * (TABLE.nbytes + SQUARE.nbytes)),  # Burn's own loader transposes nothing
+        ("embedded", "f16", TABLE.nbytes + SQUARE.nbytes),
+        ("none", "f32", 2 * (TABLE.nbytes + SQUARE.nbytes)),
     ],
 )
 def test_other_load_strategies(strategy, weights, size, export, tmp_path):

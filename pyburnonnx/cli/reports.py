@@ -108,6 +108,9 @@ def cache(result: Cache) -> Lines:
 def crate(result: "Crate") -> Lines:
     if result.untested:
         _note(f"the crate's test only runs the model, since {' '.join(result.untested.split())}")
+    for weakness in result.weaknesses[:MOST_SHAPES]:
+        warning = f"warning: the crate's test proves little, since {weakness}; typical --inputs may help"
+        print(printable(warning), file=sys.stderr)
     modules = f", with the modules {', '.join(result.modules)}," if result.modules else ""
     yield f"Wrote the crate {result.name}{modules} to {result.folder}. In that folder:"
     yield f"  cargo run --release --example {result.example}"

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from pyburnonnx.emit.loops import elements_of, item_name, step_of, updated_in_place
 from pyburnonnx.emit.nesting import nested_values
@@ -46,7 +46,7 @@ class Body:
         self.text = (
             "" if self._device_source is None else f"let device = {self._scope.names[self._device_source]}.device();"
         )
-        self.text += self._statements(block) + self._with_mark(self._results(block))
+        self.text += self._with_results(block, self._with_mark)
 
     def _parameters(self, block: Block) -> list[str]:
         with self._scope.pinning(block.parameters):
@@ -57,13 +57,24 @@ class Body:
         return [f"{self._scope.names[x]}: {self._target.type_of(x)}" for x in block.parameters]
 
     def _statements(self, block: Block) -> str:
+        return "".join(self._each_statement(block))
+
+    def _with_results(self, block: Block, marked: Callable[[str], str] = str) -> str:
+        """Clippy objects to a value that is named only to be returned."""
+        statements, result = self._each_statement(block), marked(self._results(block) if block.results else "")
+        if (
+            statements
+            and statements[-1].startswith(start := f"let {result.strip('()')} = ")
+            and statements[-1][-1] == ";"
+        ):
+            result = statements.pop().removeprefix(start).removesuffix(";")
+        return "".join(statements) + result
+
+    def _each_statement(self, block: Block) -> list[str]:
         self._nested |= nested_values(block, self._spelling, self._module)
         self._mutable |= updated_in_place(block, self._spelling)
-        return "".join(
-            self._with_mark(self._statement(node))
-            for node in block.nodes
-            if self._nested.keys().isdisjoint(node.outputs)
-        )
+        nodes = (node for node in block.nodes if self._nested.keys().isdisjoint(node.outputs))
+        return list(filter(None, (self._with_mark(self._statement(node)) for node in nodes)))
 
     def _with_mark(self, statement: str) -> str:
         marked, self._marked = self._marked, False
@@ -187,7 +198,7 @@ class Body:
         arms = []
         for block, adjustment in ((first, unseen), (second, Counter[Variable]())):
             with self._scope.block(adjustment):
-                arms.append(self._statements(block) + (self._results(block) if block.results else ""))
+                arms.append(self._with_results(block))
         return f"if {condition} {{ {arms[0]} }}" + (f" else {{ {arms[1]} }}" if arms[1] else "")
 
     def _once(self, node: Node, op: Once) -> str:

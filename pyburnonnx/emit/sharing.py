@@ -8,8 +8,10 @@ import numpy as np
 
 from pyburnonnx.emit.burnpack import ALIGNMENT, bytes_of
 from pyburnonnx.ir.dtypes import Array, DType
+from pyburnonnx.progress import note
 
 SAMPLED = 16  # elements along each axis
+LARGE_TRANSPOSE = 2**24  # bytes
 NOTHING = np.empty(0, np.uint8)
 
 
@@ -42,11 +44,24 @@ def originals(weights: Mapping[str, Array], transposing: bool = True) -> dict[st
     return found
 
 
-def with_links(weights: Mapping[str, Array]) -> dict[str, Array]:
-    """Each repeated weight becomes an empty tensor named `KEY=ORIGINAL`, or `KEY=ORIGINAL'` if it is transposed."""
-    found = originals(weights)
+def shared(weights: Mapping[str, Array], with_links: bool) -> tuple[dict[str, Array], dict[str, str]]:
+    """The tensors to write, and for each other key the one whose bytes it has. Burn's own loader reads those.
+
+    A link is an empty tensor named `KEY=ORIGINAL`, or `KEY=ORIGINAL'` for a transpose, by which the crate's loader
+    shares the memory too. For a large transpose there is only the link.
+    """
+    found = originals(weights) if with_links else {}
     links = {f"{key}={original.key}" + "'" * original.transposed: NOTHING for key, original in found.items()}
-    return {key: array for key, array in weights.items() if key not in found} | links
+    only_linked = [
+        key for key, original in found.items() if original.transposed and weights[key].nbytes > LARGE_TRANSPOSE
+    ]
+    if only_linked:
+        note(f"the file holds {only_linked[0]} only as a transpose; for Burn's `load_from`, use --load-strategy none")
+    stored = {key: array for key, array in weights.items() if key not in only_linked}
+    is_turned = any(original.transposed for original in found.values())
+    repeats = found if with_links and not is_turned else originals(stored, transposing=False)
+    copies = {key: original.key for key, original in repeats.items()}
+    return {key: array for key, array in stored.items() if key not in copies} | links, copies
 
 
 def _is_wide(array: Array) -> bool:

@@ -5,16 +5,18 @@ import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 
 from pyburnonnx._runner import format_rust
 from pyburnonnx.emit.interface.fields import plain
-from pyburnonnx.emit.interface.module import interface
+from pyburnonnx.emit.interface.module import interface, needs_of_inputs
 from pyburnonnx.emit.methods import structs_of
 from pyburnonnx.emit.pieces import Pieces
 from pyburnonnx.emit.structs import struct_of
 from pyburnonnx.errors import UsageError, printable
 from pyburnonnx.ir.dtypes import F32, Array, DType
+from pyburnonnx.ir.layers import Linear
 from pyburnonnx.ir.program import Port, Program
 from pyburnonnx.names import Unique, identifier
 from pyburnonnx.passes.structure.fields import Tree
@@ -25,6 +27,7 @@ from pyburnonnx.targets.target import Target
 from rust_templates import render
 
 MOST_DOCUMENTED_PORTS = 16
+LONGEST_NEEDS = 160  # characters for the limits of one input
 LARGE_MODEL = 2**20  # bytes of weights
 
 
@@ -75,13 +78,19 @@ class Source:
             return formatted(render(template, generic=generic, use=use, needs=needs.add, **context))
 
         names = [parameter.partition(":")[0] for parameter in self._forward.body.parameters]
+        limits = needs_of_inputs(self._program, self._settings) if named_values else {}
+        checked = ", whose limits [`Model::try_forward`] checks" if any(limits.values()) else ""
         ports = [
-            ("Inputs", _documented(names, self._program.inputs)),
-            ("Outputs", _documented([port.name for port in self._program.outputs], self._program.outputs)),
+            (f"Inputs{checked}", _documented(names, self._program.inputs, limits)),
+            ("Outputs", _documented([port.name for port in self._program.outputs], self._program.outputs, {})),
         ]
         wrapper = self._forward if isinstance(self._tree, Layout) and self._tree.is_wrapper else None
-        structs = code_of("model.rs.j2", structs=self._structs, ports=ports, wrapper=wrapper)
+        turns, floats = self._has_oblong_columns(), _float_types(self._weights)
+        dtype = floats.pop().name if len(floats) == 1 else None
+        structs = code_of("model.rs.j2", structs=self._structs, ports=ports, wrapper=wrapper, turns=turns, dtype=dtype)
         additions: dict[str, str] = {}  # in a crate of layout 2, each is a file
+        if turns:  # the formatter would run the lines of its macro together
+            additions["columns"] = render("columns.rs.j2", fields=[field.name for field in self._structs[0].fields])
         if wrapper:
             additions["positional"] = code_of("wrapper.rs.j2", function=wrapper, documented=ports)
         if loading.strategy is not LoadStrategy.NONE:
@@ -102,11 +111,21 @@ class Source:
             modules=modules,
         )
 
+    def _has_oblong_columns(self) -> bool:
+        """Whether a loaded model has a matrix of another shape than its file has. Burn 0.21 is left to that."""
+        modules = self._tree.modules.values() if isinstance(self._tree, Tree) and not self._target.generic else ()
+        contents = (field.content for module in modules for field in module.fields)
+        return any(isinstance(x, Linear) and x.by_column and len(set(x.weight.shape)) > 1 for x in contents)
+
+
+def _float_types(weights: Mapping[str, Array]) -> set[DType]:
+    dtypes = map(DType.of, {array.dtype for array in weights.values()})
+    return {dtype.on_device for dtype in dtypes if dtype.is_float}
+
 
 def only_f32(weights: Mapping[str, Array]) -> bool:
     """Whether all floats among the weights are f32, so that the loaders can widen a narrower file."""
-    dtypes = map(DType.of, {array.dtype for array in weights.values()})
-    return {dtype.on_device for dtype in dtypes if dtype.is_float} == {F32}
+    return _float_types(weights) == {F32}
 
 
 def loaders_context(name: str, weights: Mapping[str, Array], settings: Settings, loading: Loading) -> dict[str, object]:
@@ -130,10 +149,22 @@ def _read_rust(path: Path) -> str:
     return f"mod {identifier(path.stem)} {{\n{textwrap.indent(text.rstrip(), '    ')}\n}}\n"
 
 
-def _documented(names: list[str], ports: list[Port]) -> list[str]:
-    lines = [f"`{plain(name)}`: `{plain(str(port))}`" for name, port in zip(names, ports)]
+def _documented(names: list[str], ports: list[Port], limits: Mapping[int, list[str]]) -> list[str]:
+    lines = [
+        f"`{plain(name)}`: `{plain(str(port))}`{_needs_text(limits.get(k, []))}"
+        for k, (name, port) in enumerate(zip(names, ports))
+    ]
     more = len(lines) - MOST_DOCUMENTED_PORTS
     return lines[:MOST_DOCUMENTED_PORTS] + [f"and {more} more"] * (more > 0)
+
+
+def _needs_text(needs: list[str]) -> str:
+    """As many as fit, the simplest first. `Inputs` has more room."""
+    needs = list(dict.fromkeys(needs))
+    ranked = sorted(needs, key=lambda text: (bool(re.fullmatch(r"`\w+ (>= 1|!= 0)`", text)), len(text)))
+    fitting = {text for text, length in zip(ranked, accumulate(map(len, ranked))) if length <= LONGEST_NEEDS}
+    shown = [text for text in needs if text in fitting] + ["more"] * (len(fitting) < len(needs))
+    return f"; needs {', '.join(shown)}" if fitting else ""
 
 
 def formatted(code: str) -> str:

@@ -6,6 +6,13 @@ from dataclasses import dataclass, field
 from pyburnonnx.ir.dtypes import DType
 from pyburnonnx.ir.graph import Block, Node
 from pyburnonnx.ir.limits import Limits
+from pyburnonnx.names import identifier
+
+
+def axis_name(input: str, axis: int) -> str:
+    """For a size that the model gives no name."""
+    name = identifier(input)
+    return f"{name if name[:1].isalpha() else 'x' + name}_size_{axis}"
 
 
 @dataclass(frozen=True)
@@ -19,7 +26,8 @@ class Port:
     keys: DType | None = None  # of a map
 
     def __str__(self) -> str:
-        sizes = f" [{', '.join(map(str, self.shape))}]" if self.shape else ""
+        dims = (axis_name(self.name, axis) if dim == "" else str(dim) for axis, dim in enumerate(self.shape))
+        sizes = f" [{', '.join(dims)}]" if self.shape else ""
         return "".join(f"{wrapper} of " for wrapper in self.wrappers) + f"{self.dtype}{sizes}"
 
 

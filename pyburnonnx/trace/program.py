@@ -11,6 +11,7 @@ from pyburnonnx.ir.values import Tensor
 from pyburnonnx.settings import Settings
 from pyburnonnx.trace.sequence_ranks import with_rank_of_items
 from pyburnonnx.trace.signature import Signature, check_settings, declared
+from pyburnonnx.trace.size_names import resolved_dims
 from pyburnonnx.trace.tracer import BLOCKED, Traced, Tracer, next_guesses
 
 MOST_ATTEMPTS = 64  # at choosing among branches that differ in rank
@@ -19,6 +20,7 @@ MOST_ATTEMPTS = 64  # at choosing among branches that differ in rank
 def trace(model: Model, settings: Settings) -> Program:
     """The program that computes the model's outputs, or else an error with every blocker."""
     check_settings(model.graph, settings)
+    settings = replace(settings, dims=resolved_dims(model.graph, settings))
     if settings.weights_layout > 1 and settings.dims and (program := _with_open_sizes(model, settings)):
         return program
     guesses: list[bool] | None = []

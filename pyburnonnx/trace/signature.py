@@ -1,7 +1,6 @@
 """The boundary of `forward`: which Rust type each input and output has, and the checks of the inputs' sizes."""
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 
 from onnx import TypeProto
@@ -15,17 +14,16 @@ from pyburnonnx.ir.control import CheckShape, Dims
 from pyburnonnx.ir.dtypes import I64, STRING, DType
 from pyburnonnx.ir.graph import Argument, Node, Variable
 from pyburnonnx.ir.ops import Helper
-from pyburnonnx.ir.program import Port
+from pyburnonnx.ir.program import Port, axis_name
 from pyburnonnx.ir.scalars import LONGEST_AXIS, Dim, Native, Scalar, Size, terms
 from pyburnonnx.ir.values import AnyValue, Map, Maps, OptionalType, SequenceType, ShapeArray, Tensor, TensorType, Value
 from pyburnonnx.settings import Settings
 from pyburnonnx.trace.host_ports import check_has_no_strings, declared_map, strings_parameter, strings_result
+from pyburnonnx.trace.size_names import ANY_SIZE, listed_sizes, shown, size_names
 
 # A result of these is a shape if an input is one.
 KEEP_SHAPES = {"Abs", "Add", "Cast", "Concat", "Div", "Gather", "Identity", "Max", "Min", "Mod", "Mul", "Neg"}
 KEEP_SHAPES |= {"Slice", "Sub"}
-
-MADE_UP_LABEL = re.compile(r"^unk_+\d+$|^s\d+$|dynamic_?(dimension|axes)", re.IGNORECASE)
 
 
 def declared(name: str, proto: TypeProto, settings: Settings) -> Port:
@@ -46,7 +44,10 @@ def declared(name: str, proto: TypeProto, settings: Settings) -> Port:
         for dim in proto.tensor_type.shape.dim
     ]
     given = settings.shapes.get(name, recorded)
-    shape = tuple(settings.dims.get(dim, dim) if isinstance(dim, str) else dim for dim in given)
+    shape = tuple(
+        settings.dims.get(dim, settings.dims.get(axis_name(name, axis), dim)) if isinstance(dim, str) else dim
+        for axis, dim in enumerate(given)
+    )
     if any(isinstance(dim, int) and dim > LONGEST_AXIS for dim in shape):
         raise Refusal(f"it has an axis longer than the limit of {LONGEST_AXIS:,}")
     return Port(name, dtype, shape, tuple(wrappers))
@@ -55,11 +56,13 @@ def declared(name: str, proto: TypeProto, settings: Settings) -> Port:
 def check_settings(graph: Graph, settings: Settings) -> None:
     """Refuse a setting that names an input or a size which the model lacks."""
     names = [port.name for port in graph.inputs]
-    labels = {dim.dim_param for port in graph.inputs for dim in port.type.tensor_type.shape.dim}
-    labels |= {str(dim) for shape in settings.shapes.values() for dim in shape if isinstance(dim, str)}
-    for given, known, what in ((settings.shapes, names, "input"), (settings.dims, sorted(labels - {""}), "size")):
+    sizes = size_names(graph, settings.shapes)
+    for given, accepted, known, what in (
+        (settings.shapes, names, names, "input"),
+        (settings.dims, list(sizes), listed_sizes(graph, settings), "size"),
+    ):
         for name in given:
-            if name not in known:
+            if name not in accepted:
                 raise UsageError(
                     f"the model has no {what} {quoted(name)}; it has: {', '.join(map(quoted, known)) or 'none'}"
                 )
@@ -191,10 +194,8 @@ def _values_that_are_shapes(graph: Graph) -> set[str]:
 
 
 def _axis(label: str, position: int, rank: int) -> Scalar:
-    usual = "batch" if position == 0 < rank - 1 else f"size_{position}"
-    axis = Scalar(hint=usual if MADE_UP_LABEL.search(label) else label)
-    # Exporters use these for "any size", so two such axes have nothing in common.
-    axis.label = "" if label.lower() in ("?", "-1", "none", "unk", "dynamic") else label
+    axis = Scalar(hint=shown(label, position, rank))
+    axis.label = "" if label.lower() in ANY_SIZE else label
     return axis
 
 

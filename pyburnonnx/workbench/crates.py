@@ -61,6 +61,7 @@ class Crate:
     untested: str | None  # why its test has no outputs to compare with
     modules: list[str] = field(default_factory=list)  # one for each graph, if there are several
     example: str = ""
+    weaknesses: list[str] = field(default_factory=list)  # of outputs for which its test proves little
 
 
 @dataclass
@@ -110,7 +111,11 @@ def write_crate(
     if advise:
         suggest_layout_2(graphs[0].conversion)
     modules = [graph.module for graph in graphs] if several else []
-    return Crate(str(folder), package, list(map(str, changes.contents)), _untested(graphs), modules, example)
+    tested = (output for graph in graphs if graph.call.untested is None for output in graph.call.outputs)
+    weaknesses = [output.weakness for output in tested if output.weakness]
+    return Crate(
+        str(folder), package, list(map(str, changes.contents)), _untested(graphs), modules, example, weaknesses
+    )
 
 
 def _generated(recipe: Recipe) -> tuple[list[Graph], dict[str, Content]]:
@@ -155,14 +160,9 @@ def _split_model(graphs: list[Graph], settings: Settings) -> dict[str, Content]:
 def _weights_file(weights: Mapping[str, Array], mark: str, settings: Settings) -> Content:
     if settings.weights is not WeightType.F32 and not only_f32(weights):
         raise UsageError("only a model whose float weights are all f32 can store them in another type")
-    write = partial(
-        burnpack.write, mark=mark, flags=flags_of(settings), layout=settings.weights_layout, precision=settings.weights
-    )
-    if settings.load_strategy is not LoadStrategy.NONE:
-        return partial(write, weights=sharing.with_links(weights))
-    # Burn's own loader follows no link, but it lets two keys have the same bytes.
-    copies = {key: original.key for key, original in sharing.originals(weights, transposing=False).items()}
-    return partial(write, weights={key: array for key, array in weights.items() if key not in copies}, copies=copies)
+    stored, copies = sharing.shared(weights, with_links=settings.load_strategy is not LoadStrategy.NONE)
+    write = partial(burnpack.write, mark=mark, flags=flags_of(settings), layout=settings.weights_layout)
+    return partial(write, weights=stored, copies=copies, precision=settings.weights)
 
 
 def _inputs_of_each(inputs: GivenInputs, conversions: list[Conversion]) -> list[Inputs]:

@@ -1,19 +1,21 @@
 """One call of a graph, with onnxruntime's results, as Rust for a crate's example and test."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pyburnonnx.compiler import Conversion
-from pyburnonnx.errors import ReferenceRunError
+from pyburnonnx.errors import ReferenceRunError, quoted
 from pyburnonnx.frontend.load import ModelSource
 from pyburnonnx.ir.dtypes import BOOL, STRING, Array, DType
 from pyburnonnx.ir.program import Port
 from pyburnonnx.parity.compare import Tolerance, flattened
 from pyburnonnx.parity.reference import Reference
-from pyburnonnx.parity.samples import Inputs, check_repeatable, made_up, with_results
+from pyburnonnx.parity.samples import Inputs, check_repeatable, made_up, nudged, with_results
 from pyburnonnx.parity.values import ModelValue
 from pyburnonnx.targets import literals
+from pyburnonnx.workbench.sensitivity import fitted, weakness, with_range
 from pyburnonnx.workbench.verification import tolerances_for
 
 
@@ -26,6 +28,7 @@ class RecordedOutput:
     relative: float
     absolute: str
     scale: str
+    weakness: str | None  # for the user: why comparing with it proves little
 
 
 @dataclass
@@ -43,14 +46,17 @@ class Recorder:
 
     def call(self, source: ModelSource, conversion: Conversion, given: Inputs) -> RecordedCall:
         """The inputs that `given` lacks are made up."""
-        feed, expected, untested = _sample(source, conversion, given)
+        feed, expected, moved, untested = _sample(source, conversion, given)
         tolerances = tolerances_for(source, conversion, [] if untested else [(feed, expected)])
         program = conversion.program
         inputs = [
             self.argument(feed[port.name], port, literals.type_of(x))
             for port, x in zip(program.inputs, program.body.parameters)
         ]
-        outputs = [self.output(port, expected.get(port.name), tolerances[port.name]) for port in program.outputs]
+        outputs = [
+            self.output(port, expected.get(port.name), moved.get(port.name), tolerances[port.name])
+            for port in program.outputs
+        ]
         return RecordedCall(inputs, outputs, untested)
 
     def _bytes(self, array: Array) -> str:
@@ -82,27 +88,37 @@ class Recorder:
             return f"Tensor::from_data({data}.convert::<bool>(), device)"
         return f"Tensor::from_data({data}, (device, {dtype}))"
 
-    def output(self, port: Port, expected: ModelValue, tolerance: Tolerance | None) -> RecordedOutput:
-        """Whatever an output's type, it is compared as a flat list of f64."""
+    def output(
+        self, port: Port, expected: ModelValue, moved: ModelValue, tolerance: Tolerance | None
+    ) -> RecordedOutput:
+        """Whatever an output's type, it is compared as a flat list of f64. `moved` is its value after a nudge."""
         flat = flattened(expected).astype("<f8")
         limit = tolerance if tolerance and port.dtype.is_float else Tolerance.of(port.dtype)
+        limit = fitted(limit, expected, moved) if port.dtype.is_float else limit
         absolute = float(replace(limit, relative=0).bound(flat).max(initial=0))
         name = literals.string(port.name[:80])
         scale = "None" if limit.scale is None else f"Some({limit.scale:.2e})"
-        return RecordedOutput(name, self._bytes(flat), float(limit.relative), f"{absolute:.2e}", scale)
+        absolute_text = "f64::INFINITY" if math.isinf(absolute) else f"{absolute:.2e}"
+        weak = weakness(flat, limit, port.dtype.is_float)
+        warning = weak and f"the output {quoted(port.name)} {weak}"
+        return RecordedOutput(name, self._bytes(flat), float(limit.relative), absolute_text, scale, warning)
 
 
 def _plain(item: str | float, dtype: DType) -> str:
     return f"String::from({literals.string(item)})" if isinstance(item, str) else literals.typed_number(item, dtype)
 
 
-def _sample(source: ModelSource, conversion: Conversion, given: Inputs) -> tuple[Inputs, Inputs, str | None]:
-    """Inputs, and either onnxruntime's outputs or the reason why there are none."""
+def _sample(source: ModelSource, conversion: Conversion, given: Inputs) -> tuple[Inputs, Inputs, Inputs, str | None]:
+    """Inputs, and either onnxruntime's outputs before and after a nudge of them, or the reason why there are none."""
     feed = made_up(conversion, given)
     try:
         reference = Reference(source)
         feed, expected = with_results([given], conversion, reference, 1)[0]
         check_repeatable((feed, expected), conversion, reference)
     except ReferenceRunError as error:
-        return feed, {}, str(error)
-    return feed, expected, None
+        return feed, {}, {}, str(error)
+    feed, expected = with_range(feed, expected, given, reference)
+    try:
+        return feed, expected, reference.run(nudged(feed)), None
+    except ReferenceRunError:  # a float may be a size, for example
+        return feed, expected, expected, None

@@ -27,6 +27,22 @@ where
     Param::uninitialized(ParamId::new(), zeros, device, trains, shape.into())
 }
 
+// helper keeping_type
+/// Makes each float weight take this type when it is loaded, whichever the file has.
+fn keeping_type<M: Module>(model: M, dtype: burn::tensor::DType) -> M {
+    use burn::module::{ModuleMapper, Param};
+    struct Keep(burn::tensor::DType);
+    impl ModuleMapper for Keep {
+        fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
+            // A layer may have its own step on loading. Only a loaded copy gives that away.
+            let (dtype, one) = (self.0, Tensor::zeros([1; D], &param.lazy_device()));
+            let (_, _, own) = param.clone().transform_for_load(one, param.id).consume();
+            param.load_mapper(move |x| own.on_load(if x.dtype().is_float() { x.cast(dtype) } else { x }))
+        }
+    }
+    model.map(&mut Keep(dtype))
+}
+
 // helper decode: Basic, DType
 /// Unpacks a tensor of a type that Burn lacks: `table` has a row of values for each byte.
 fn decode<const D: usize, K: Basic>(table: Tensor<2, K>, bytes: Tensor<1, Int>, shape: [usize; D]) -> Tensor<D, K> {

@@ -18,7 +18,7 @@ pub struct Model<B: Backend> {
 impl<B: Backend> Model<B> {
     /// A model whose weights are not loaded yet.
     pub fn new(device: &B::Device) -> Self {
-        Self {
+        let model = Self {
             conv2d1: Conv2dConfig::new([3, 8], [3, 3])
                 .with_stride([2, 2])
                 .with_padding(PaddingConfig2d::Explicit(1, 1, 1, 1))
@@ -31,11 +31,12 @@ impl<B: Backend> Model<B> {
                 .with_bias(false)
                 .init(device),
             linear1: LinearConfig::new(8, 5).init(device),
-        }
+        };
+        keeping_type(model, burn::tensor::DType::F32)
     }
 
-    /// Inputs:
-    /// - `image`: `float32 [batch, 3, height, width]`
+    /// Inputs, whose limits [`Model::try_forward`] checks:
+    /// - `image`: `float32 [batch, 3, height, width]`; needs `height >= 3`, `width >= 3`
     ///
     /// Outputs:
     /// - `scores`: `float32 [batch, 5]`
@@ -212,4 +213,19 @@ impl<B: Backend, const D: usize, K: BasicOps<B>> Reshaped<B, K> for Tensor<B, D,
 /// Whether `x` is on Burn's CPU backend, and not being trained.
 fn on_flex<B: Backend, const D: usize>(_: &Tensor<B, D>) -> bool {
     core::any::type_name::<B>().starts_with("burn_flex::")
+}
+
+/// Makes each float weight take this type when it is loaded, whichever the file has.
+fn keeping_type<B: Backend, M: Module<B>>(model: M, dtype: burn::tensor::DType) -> M {
+    use burn::module::{ModuleMapper, Param};
+    struct Keep(burn::tensor::DType);
+    impl<B: Backend> ModuleMapper<B> for Keep {
+        fn map_float<const D: usize>(&mut self, param: Param<Tensor<B, D>>) -> Param<Tensor<B, D>> {
+            // A layer may have its own step on loading. Only a loaded copy gives that away.
+            let (dtype, one) = (self.0, Tensor::zeros([1; D], &param.lazy_device()));
+            let (_, _, own) = param.clone().transform_for_load(one, param.id).consume();
+            param.load_mapper(move |x| own.on_load(if x.dtype().is_float() { x.cast(dtype) } else { x }))
+        }
+    }
+    model.map(&mut Keep(dtype))
 }

@@ -16,7 +16,7 @@ pub struct Model {
 impl Model {
     /// A model whose weights are not loaded yet.
     pub fn new(device: &Device) -> Self {
-        Self {
+        let model = Self {
             stem: Conv2dConfig::new([3, 8], [3, 3])
                 .with_stride([2, 2])
                 .with_padding(PaddingConfig2d::Explicit(1, 1, 1, 1))
@@ -27,11 +27,12 @@ impl Model {
                 .with_bias(false)
                 .init(device),
             head: LinearConfig::new(8, 5).init(device),
-        }
+        };
+        keeping_type(model, burn::tensor::DType::F32)
     }
 
-    /// Inputs:
-    /// - `image`: `float32 [batch, 3, height, width]`
+    /// Inputs, whose limits [`Model::try_forward`] checks:
+    /// - `image`: `float32 [batch, 3, height, width]`; needs `height >= 3`, `width >= 3`
     ///
     /// Outputs:
     /// - `scores`: `float32 [batch, 5]`
@@ -168,4 +169,19 @@ pub mod named_values {
             needs: needs.into(),
         })
     }
+}
+
+/// Makes each float weight take this type when it is loaded, whichever the file has.
+fn keeping_type<M: Module>(model: M, dtype: burn::tensor::DType) -> M {
+    use burn::module::{ModuleMapper, Param};
+    struct Keep(burn::tensor::DType);
+    impl ModuleMapper for Keep {
+        fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
+            // A layer may have its own step on loading. Only a loaded copy gives that away.
+            let (dtype, one) = (self.0, Tensor::zeros([1; D], &param.lazy_device()));
+            let (_, _, own) = param.clone().transform_for_load(one, param.id).consume();
+            param.load_mapper(move |x| own.on_load(if x.dtype().is_float() { x.cast(dtype) } else { x }))
+        }
+    }
+    model.map(&mut Keep(dtype))
 }

@@ -20,10 +20,11 @@ pub struct Model {
 impl Model {
     /// A model whose weights are not loaded yet.
     pub fn new(device: &Device) -> Self {
-        Self {
+        let model = Self {
             embedding: learned([11, 32], device),
             layers: (0..2).map(|_| Layer::new(device)).collect(),
-        }
+        };
+        keeping_type(model, burn::tensor::DType::F32)
     }
 
     #[allow(clippy::needless_range_loop, clippy::type_complexity)]
@@ -116,8 +117,8 @@ impl Layer {
 }
 
 impl Model {
-    /// Inputs:
-    /// - `ids`: `int64 [batch, steps]`
+    /// Inputs, whose limits [`Model::try_forward`] checks:
+    /// - `ids`: `int64 [batch, steps]`; needs `-11 <= index <= 10`
     /// - `past_0_key`: `float32 [batch, 2, past, 16]`
     /// - `past_0_value`: `float32 [batch, 2, past, 16]`
     /// - `past_1_key`: `float32 [batch, 2, past, 16]`

@@ -23,9 +23,10 @@ pub struct Model {
 impl Model {
     /// A model whose weights are not loaded yet.
     pub fn new(device: &Device) -> Self {
-        Self {
+        let model = Self {
             blocks: (0..3).map(|_| Block::new(device)).collect(),
-        }
+        };
+        keeping_type(model, burn::tensor::DType::F32)
     }
 
     /// Inputs:
@@ -81,9 +82,8 @@ impl Block {
 
 #[allow(dead_code)]
 impl Model {
-    /// Stands for the ONNX graph, here and in the weights file.
-    const MARK: &str = "onnx-graph:3c1cd94c14f8bf2d";
-    const WEIGHTS_LAYOUT: &str = "1";
+    /// The ONNX graph, the weights layout and the settings, as the weights file records them too.
+    const MARK: [&str; 3] = ["onnx-graph:3c1cd94c14f8bf2d", "1", ""];
     /// Loads the weights from a `.bpk` file.
     pub fn from_file<P: AsRef<std::path::Path>>(file: P, device: &Device) -> Self {
         let path = file.as_ref().display();
@@ -95,12 +95,11 @@ impl Model {
         file: P,
         device: &Device,
     ) -> Result<Self, PackError> {
-        check_mark(
+        let explained = check_mark(
             &header_of_file(file.as_ref()).unwrap_or_default(),
             Self::MARK,
-            Self::WEIGHTS_LAYOUT,
         )?;
-        Self::load(BurnpackStore::from_file(file), device)
+        Self::load(BurnpackStore::from_file(file), device).map_err(explained)
     }
 
     /// Loads the weights from the contents of a `.bpk` file.
@@ -109,15 +108,14 @@ impl Model {
     }
 
     pub fn try_from_bytes(bytes: Bytes, device: &Device) -> Result<Self, PackError> {
-        check_mark(&bytes, Self::MARK, Self::WEIGHTS_LAYOUT)?;
-        Self::load(BurnpackStore::from_bytes(Some(bytes)), device)
+        let explained = check_mark(&bytes, Self::MARK)?;
+        Self::load(BurnpackStore::from_bytes(Some(bytes)), device).map_err(explained)
     }
 
     fn load(store: BurnpackStore, device: &Device) -> Result<Self, PackError> {
         let mut store = store.with_from_adapter(FloatCastAdapter::to(DType::F32));
         let mut model = Self::new(device);
-        let loaded = model.load_from(&mut store).map(|_| model);
-        loaded.map_err(|error| explain_misfit(error, Self::WEIGHTS_LAYOUT))
+        model.load_from(&mut store).map(|_| model)
     }
 }
 
@@ -344,34 +342,55 @@ fn on_flex<const D: usize>(x: &Tensor<D>) -> bool {
     answer.load(Relaxed) == 1
 }
 
+/// Makes each float weight take this type when it is loaded, whichever the file has.
+fn keeping_type<M: Module>(model: M, dtype: burn::tensor::DType) -> M {
+    use burn::module::{ModuleMapper, Param};
+    struct Keep(burn::tensor::DType);
+    impl ModuleMapper for Keep {
+        fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
+            // A layer may have its own step on loading. Only a loaded copy gives that away.
+            let (dtype, one) = (self.0, Tensor::zeros([1; D], &param.lazy_device()));
+            let (_, _, own) = param.clone().transform_for_load(one, param.id).consume();
+            param.load_mapper(move |x| own.on_load(if x.dtype().is_float() { x.cast(dtype) } else { x }))
+        }
+    }
+    model.map(&mut Keep(dtype))
+}
+
 /// Refuses weights of another layout, or from another model. A file that Burn saved records neither, and passes.
-fn check_mark(contents: &[u8], mark: &str, layout: &str) -> Result<(), PackError> {
+/// The result adds the likely cause to an error about keys that do not fit.
+fn check_mark(contents: &[u8], code: [&str; 3]) -> Result<impl FnOnce(PackError) -> PackError + use<>, PackError> {
+    let [mark, layout, flags] = code;
     let size = contents.get(6..10).and_then(|size| size.try_into().ok()).map_or(0, u32::from_le_bytes);
     let header = contents.get(10..).and_then(|rest| rest.get(..size as usize)).unwrap_or_default();
-    let stored = header.windows(16).find_map(|text| text.strip_prefix(b"weights_layout\x61"));
-    if let Some(stored) = stored.and_then(|text| core::str::from_utf8(text).ok()).filter(|&text| text != layout) {
+    let after = |label: &[u8]| Some(&header[header.windows(label.len()).position(|x| x == label)? + label.len()..]);
+    let stored = after(b"weights_layout\x61").and_then(|rest| core::str::from_utf8(rest.get(..1)?).ok());
+    if let Some(stored) = stored.filter(|&text| text != layout) {
         let problem = ["the file has weights layout ", stored, " and the code has layout ", layout].concat();
         return Err(PackError::ValidationError(problem + "; convert the model with --weights-layout " + stored));
     }
+    let only_in = |side: &str, own: &str, other: &str| {
+        let flags = own.split_terminator(';').filter(|&flag| other.split(';').all(|x| x != flag));
+        flags.fold([""].concat(), |text, flag| text + "; only the " + side + " was converted with " + flag)
+    };
+    let cause = match after(b"flags[").and_then(|rest| core::str::from_utf8(rest.split(|&x| x == b']').next()?).ok()) {
+        Some(stored) => only_in("file", stored, flags) + &only_in("code", flags, stored),
+        None => {
+            let advice = "; convert it with the settings that the file was saved from, such as --dim";
+            ["; the code was converted with ", &flags.replace(';', " "), "--weights-layout ", layout, advice].concat()
+        }
+    };
     let found = header.windows(mark.len()).take(64).find(|text| text.starts_with(b"onnx-graph:"));
     if found.is_some_and(|found| found != mark.as_bytes()) {
-        let problem = "the weights and the code come from different models or settings; convert the model again";
-        return Err(PackError::ValidationError(problem.into()));
+        let problem = "the weights and the code come from different models or settings";
+        return Err(PackError::ValidationError([problem, &cause, "; convert the model again"].concat()));
     }
-    Ok(())
-}
-
-/// Keys that do not fit are the only sign that Burn saved a file from code of another layout.
-fn explain_misfit(error: PackError, layout: &str) -> PackError {
-    match error {
-        PackError::ValidationError(text)
-            if text.starts_with("Missing tensors") || text.starts_with("Import errors") =>
-        {
-            let advice = "; if the file was saved with another, convert the model with that --weights-layout";
-            PackError::ValidationError(text + ". The code has weights layout " + layout + advice)
+    Ok(move |error| match error {
+        PackError::ValidationError(text) if text.starts_with("Missing tensors") || text.starts_with("Import") => {
+            PackError::ValidationError(text + &cause)
         }
         other => other,
-    }
+    })
 }
 
 /// The part of a weights file that holds its metadata. If the file cannot be read, the store will say why.

@@ -66,6 +66,14 @@ def interface(program: Program, settings: Settings) -> str:
     return "\n".join([*head, code, *helpers])
 
 
+def needs_of_inputs(program: Program, settings: Settings) -> dict[int, list[str]]:
+    """The limits in words, by the position of the parameter."""
+    target = Target(replace(settings, kernels=False))
+    fields = Fields(program, target)
+    needs = Checks(program.limits, fields, target).needs
+    return {position: needs[field.place] for position, field in fields.parameters.items()}
+
+
 def _without_text(code: str) -> str:
     return re.sub(r'"[^"]*"', "", code)
 

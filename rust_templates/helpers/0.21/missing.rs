@@ -34,6 +34,22 @@ impl<B: Backend, const D: usize, K: BasicOps<B>> ReadScalar for Tensor<B, D, K> 
     }
 }
 
+// helper keeping_type
+/// Makes each float weight take this type when it is loaded, whichever the file has.
+fn keeping_type<B: Backend, M: Module<B>>(model: M, dtype: burn::tensor::DType) -> M {
+    use burn::module::{ModuleMapper, Param};
+    struct Keep(burn::tensor::DType);
+    impl<B: Backend> ModuleMapper<B> for Keep {
+        fn map_float<const D: usize>(&mut self, param: Param<Tensor<B, D>>) -> Param<Tensor<B, D>> {
+            // A layer may have its own step on loading. Only a loaded copy gives that away.
+            let (dtype, one) = (self.0, Tensor::zeros([1; D], &param.lazy_device()));
+            let (_, _, own) = param.clone().transform_for_load(one, param.id).consume();
+            param.load_mapper(move |x| own.on_load(if x.dtype().is_float() { x.cast(dtype) } else { x }))
+        }
+    }
+    model.map(&mut Keep(dtype))
+}
+
 // helper placeholder: BasicOps, Param, ParamId, Parameter, TensorCreationOptions
 fn placeholder<B: Backend, const D: usize, K: BasicOps<B>>(
     shape: [usize; D],

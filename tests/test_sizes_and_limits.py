@@ -1,0 +1,45 @@
+"""What reports and comments say about the sizes of the inputs can be acted on."""
+
+import re
+
+import pytest
+
+import pyburnonnx
+from tests.support.models import normal, parse
+
+LABELLED = "(float[unk__7, ?, Seq] x, float[3, p2o_DynamicDimension_1] y) => (a, b) { a = Relu(x) b = Neg(y) }"
+LISTED = "(seq(float[count, 2]) xs) => (y) { y = ConcatFromSequence<axis=0>(xs) }"
+
+
+def printed_sizes(inspection):
+    shapes = re.findall(r"\[(.*)\]", "\n".join([*inspection.inputs.values(), *inspection.outputs.values()]))
+    return {size for shape in shapes for size in shape.split(", ") if not size.isdecimal() and size != "?"}
+
+
+@pytest.mark.parametrize("layout", [1, 2])
+@pytest.mark.parametrize(
+    ("text", "sizes"),
+    [(LABELLED, {"unk__7", "batch", "x_size_1", "Seq", "p2o_DynamicDimension_1", "size_1"}), (LISTED, {"count"})],
+)
+def test_each_size_that_inspect_prints_can_be_fixed(text, sizes, layout):
+    model = parse(text)
+    assert printed_sizes(pyburnonnx.inspect(model)) == sizes
+    for size in sizes:
+        fixed = pyburnonnx.inspect(model, dims={size: 5}, weights_layout=layout)
+        assert size not in printed_sizes(fixed) and "".join(fixed.inputs.values()).count("5") == 1
+
+
+def test_a_label_of_the_models_own_means_only_itself():
+    model = parse("(float[batch, 2] x, float[unk__1, 2] y) => (a, b) { a = Relu(x) b = Neg(y) }")
+    assert list(pyburnonnx.inspect(model, dims={"batch": 4}).inputs.values()) == [
+        "float32 [4, 2]",
+        "float32 [unk__1, 2]",
+    ]
+
+
+def test_the_comment_on_forward_has_the_limits(minilm):
+    blocks = "a = MaxPool<kernel_shape=[32], strides=[32]>(x) b = ConvTranspose<strides=[32]>(a, w)"
+    pixels = parse(f"(float[1, 1, width] x) => (y) {{ {blocks} y = Concat<axis=1>(x, b) }}", w=normal(1, 1, 32))
+    for model, limit in [(minilm, "`sequence_length <= 512`"), (pixels, "width % 32 == 0")]:
+        comment = re.search(r"/// Inputs.*?pub fn forward", pyburnonnx.inspect(model).rust, re.DOTALL)[0]
+        assert limit in comment and "try_forward" in comment
