@@ -66,6 +66,11 @@ def test_an_input_is_rounded_only_where_the_model_allows_it():
     assert (calls([4, 4, 0], 1), calls([4, 4, 0], 2)) == ({"packed"}, {"rounded", "packed"})
 
 
+@pytest.mark.parametrize("kernels", [False, True])
+def test_verify_allows_for_the_rounding(kernels):
+    assert pyburnonnx.verify(products(4, 4), kernels=kernels).passed
+
+
 def attention_operator(name, attributes, mask=None):
     """Eight heads of queries share two of keys, and the past holds three."""
     heads = "float[b, 8, s, 16] q, float[b, 2, s, 16] k, float[b, 2, s, 16] v"

@@ -18,11 +18,13 @@ from onnx import ModelProto, NodeProto, helper, load_model, numpy_helper
 from pyburnonnx.frontend.load import ModelSource
 from pyburnonnx.frontend.model import Graph
 from pyburnonnx.ir.dtypes import Array
+from pyburnonnx.ops.microsoft.blocks import EIGHT_BITS
 from pyburnonnx.parity.compare import Tolerance, compare, largest_magnitude, scale_error
 from pyburnonnx.parity.reference import Reference
 from pyburnonnx.parity.values import ModelValue, Values
 
 QUANTISERS = ("QuantizeLinear", "DynamicQuantize", "QLinear", "QGemm")  # how their names begin
+ACCURACY = "accuracy_level"  # of MatMulNBits
 NUDGE = 2**-18  # some tens of f32's last bit, as two orders of summation differ
 SEEDS = range(4)
 MARGIN = 3  # the compiled model's roundings are one more draw, which may be worse than all that were seen
@@ -31,7 +33,7 @@ MOST_ALLOWED = 0.1  # of the largest element
 
 def quantises(graph: Graph) -> bool:
     """Whether the model rounds its activations to steps."""
-    return any(operation.op.startswith(QUANTISERS) for operation in graph.operations)
+    return any(x.op.startswith(QUANTISERS) or x.attributes.get(ACCURACY) == EIGHT_BITS for x in graph.operations)
 
 
 @dataclass
@@ -113,3 +115,6 @@ def _append_nudged(
                 inputs[position] = computed("Constant", value=np.asarray(scale * factor, scale.dtype))
     model.graph.node.append(node)
     model.graph.node[-1].input[:] = inputs
+    for attribute in model.graph.node[-1].attribute:
+        if attribute.name == ACCURACY:
+            attribute.i = 0  # it only allows rounding, so the result without is as right
