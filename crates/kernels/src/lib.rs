@@ -67,6 +67,7 @@ mod layers {
     pub mod rotary;
     pub mod rows;
     pub mod scoring;
+    pub mod tiling;
     pub mod transforms;
     pub mod transposed;
     pub mod trees;

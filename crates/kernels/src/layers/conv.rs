@@ -7,9 +7,10 @@ use burn::tensor::{DType, Tensor, module};
 use crate::fusion::lazy::Lazy;
 use crate::fusion::program::Program;
 use crate::fusion::term::Term;
+use crate::layers::tiling::Tiling;
 use crate::layers::transposed;
 use crate::layers::windows::{Fold, Geometry, Windows};
-use crate::layers::winograd::Winograd;
+use crate::layers::winograd;
 use crate::products::linear::in_type_of;
 use crate::products::packed::Packed;
 use crate::products::product::{Product, Rows};
@@ -66,11 +67,11 @@ fn convolution<const N: usize>(
         let rows = Rows::new(windows.values(), strided::merged(windows.axes.iter().copied()), &windows.taps, inputs);
         Product { rows: &rows, packed, bias }.run(out, Some(then));
     };
-    if let Some(tiles) = (groups == 1).then(|| Winograd::new(&x, &geometry(&sizes, options), outputs)).flatten() {
+    if let Some(tiles) = (groups == 1).then(|| Tiling::new(&x, &geometry(&sizes, options), outputs)).flatten() {
         let (shape, options) = ([&[x.shape()[0], outputs], &tiles.outputs()[2 - N..]].concat(), options.clone());
         return Some(Term::layer(shape, order, move |out, then| {
             let bias = bias.as_ref().map(Array::values);
-            if !tiles.run(&packed, bias, out, then) {
+            if !winograd::convolve(&tiles, &packed, bias, out, then) {
                 let windows = Windows::new(x.clone(), &geometry(&sizes, &options), 0.0).expect("a window fits");
                 plain(&windows, &packed, bias, out, then);
             }

@@ -1,7 +1,6 @@
 //! Convolutions with a stride of 1, by Winograd's method: a quarter of the products in an image, and half in a signal.
 //!
-//! A longer filter is a sum of segments of three taps. Weights are transformed as they are read, which takes less time
-//! than reading four times as many.
+//! Weights are transformed as they are read, which takes less time than reading four times as many.
 
 #![allow(clippy::needless_range_loop)] // indices, and not iterators or closures, keep the vectors in registers
 
@@ -13,147 +12,44 @@ use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
 use crate::fusion::program::Program;
+use crate::layers::tiling::{TASK_TILES, Tile, Tiling};
 use crate::layers::transforms::{self, OUTPUTS, POINTS, POWERS, TAPS, plus};
-use crate::layers::windows::Geometry;
 use crate::products::packed::Packed;
 use crate::products::panels::Panel;
-use crate::products::tile::{self, ROWS, Strip};
-use crate::runtime::array::{Array, channels_last};
+use crate::products::tile::{ROWS, Strip};
 use crate::runtime::lanes::{load, store};
 use crate::runtime::memory::Buffer;
 use crate::runtime::sizes;
 use crate::runtime::threads::{self, Shared};
 
-const TASK_TILES: usize = 9 * ROWS;
-const CHANNELS: usize = 128; // that are multiplied in one go
 const GAP: usize = 16; // floats between the points' matrices, which would otherwise compete for the same cache lines
 
-/// One direction of the image.
-#[derive(Clone, Copy)]
-struct Side {
-    size: usize,
-    padding: usize,
-    dilation: usize,
-    taps: usize,
-    outputs: usize,
-}
-
-impl Side {
-    /// The outputs of a tile. They lie a dilation apart.
-    fn reach(&self) -> usize {
-        if self.taps == 1 { 1 } else { OUTPUTS }
-    }
-
-    fn points(&self) -> usize {
-        if self.taps == 1 { 1 } else { POINTS }
-    }
-
-    fn tiles(&self) -> usize {
-        let period = self.reach() * self.dilation;
-        self.outputs / period * self.dilation + (self.outputs % period).min(self.dilation)
-    }
-
-    /// The place of a tile's output, or of its input in the padded image.
-    #[inline(always)]
-    fn place(&self, tile: usize, number: usize) -> usize {
-        tile % self.dilation + (tile / self.dilation * self.reach() + number) * self.dilation
-    }
-}
-
-pub struct Winograd {
-    /// `[batch, height, width, channels]`
-    image: Array,
-    sides: [Side; 2],
-    /// What is multiplied in one go: the first taps of a segment, and some channels.
-    pieces: Vec<([usize; 2], Range<usize>)>,
-    tiles: usize,
-}
-
-impl Winograd {
-    /// `None` unless it would be faster than the plain sums.
-    pub fn new(x: &Array, geometry: &Geometry, columns: usize) -> Option<Self> {
-        let Geometry { kernel, stride, padding, dilation } = geometry;
-        let (batch, channels, rank) = (x.shape()[0], x.shape()[1], kernel.len());
-        if rank > 2 || kernel[rank - 1] < TAPS || stride.iter().any(|&step| step != 1) || dilation.contains(&0) {
-            return None;
-        }
-        let side = |k: usize| {
-            let (size, (padding, after), taps) = (x.shape()[k + 2], padding[k], kernel[k]);
-            let outputs = sizes::sum([padding, size, after]).checked_sub(sizes::extent(taps, dilation[k], 1))? + 1;
-            Some(Side { size, padding, dilation: if taps == 1 { 1 } else { dilation[k] }, taps, outputs })
-        };
-        let flat = Side { size: 1, padding: 0, dilation: 1, taps: 1, outputs: 1 };
-        let sides @ [down, across] = &[if rank == 2 { side(0)? } else { flat }, side(rank - 1)?];
-        let tiles = sizes::product(&[batch, down.tiles(), across.tiles()]);
-        let segments = down.taps.div_ceil(TAPS) * across.taps.div_ceil(TAPS);
-        let transforming = 3.0 / tiles.min(TASK_TILES) as f64 + 12.0 / columns as f64 + 12.0 / channels as f64;
-        let work = tiles as f64 * (down.points() * across.points() * segments) as f64 * (1.0 + transforming);
-        if work > 0.85 * sides.iter().map(|side| side.outputs as f64 * side.taps as f64).product::<f64>() * batch as f64
-        {
-            return None;
-        }
-        let size = channels.div_ceil(channels.div_ceil(CHANNELS)).next_multiple_of(tile::widths().0);
-        let firsts = (0..down.taps).step_by(TAPS).flat_map(|y| (0..across.taps).step_by(TAPS).map(move |x| [y, x]));
-        let spans = (0..channels).step_by(size).map(|first| first..channels.min(first + size));
-        let pieces = firsts.flat_map(|first| spans.clone().map(move |span| (first, span))).collect();
-        let image = x.clone().permute(&channels_last(x.rank())).contiguous();
-        Some(Self { image: image.reshape(&[batch, down.size, across.size, channels]), sides: *sides, pieces, tiles })
-    }
-
-    /// The number of outputs on each side, of which a signal has only the last.
-    pub fn outputs(&self) -> [usize; 2] {
-        self.sides.map(|side| side.outputs)
-    }
-
-    /// Returns whether the sums were finite. If not, they have spoilt their neighbours, and `out` is of no use.
-    pub fn run(&self, packed: &Packed, bias: Option<&[f32]>, out: &mut [f32], then: &Program) -> bool {
-        let ([down, across], panels, threads) = (self.sides, &packed.panels.list, threads::count());
-        assert_eq!(out.len(), sizes::product(&[self.image.shape()[0], down.outputs, across.outputs, packed.columns]));
-        assert_eq!(packed.depth, down.taps * across.taps * self.image.width());
-        let bands = self.tiles.div_ceil(TASK_TILES);
-        let (bands, spans) = match bands < threads {
-            true => (bands, threads.div_ceil(bands).min(panels.len())),
-            false => (bands.next_multiple_of(threads), 1),
-        };
-        let (out, is_finite) = (Shared::new(out), AtomicBool::new(true));
-        threads::for_each(bands * spans, &|number| {
-            let rows = sizes::share(self.tiles.div_ceil(ROWS), bands, number / spans);
-            let tiles = (rows.start * ROWS..self.tiles.min(rows.end * ROWS)).map(|tile| self.tile(tile)).collect();
-            let panels = &panels[sizes::share(panels.len(), spans, number % spans)];
-            let task = Task { layer: self, tiles, packed, panels, bias, out: &out };
-            let finite = if down.points() == 1 { Run::<1>(&task).dispatch() } else { Run::<POINTS>(&task).dispatch() };
-            is_finite.fetch_and(finite, Relaxed);
-            task.finish(then);
-        });
-        is_finite.into_inner()
-    }
-
-    fn tile(&self, number: usize) -> Tile {
-        let ([down, across], row) = (self.sides, number / self.sides[1].tiles());
-        let corner = [down.place(row % down.tiles(), 0), across.place(number % across.tiles(), 0)];
-        let counts = [0, 1].map(|k| (self.sides[k], corner[k]));
-        let counts = counts.map(|(side, first)| side.reach().min((side.outputs - first).div_ceil(side.dilation)));
-        Tile { image: row / down.tiles(), corner, counts }
-    }
-
-    /// The number of an output pixel.
-    #[inline(always)]
-    fn output(&self, tile: &Tile, y: usize, x: usize) -> usize {
-        let [down, across] = &self.sides;
-        let row = tile.image * down.outputs + tile.corner[0] + y * down.dilation;
-        row * across.outputs + tile.corner[1] + x * across.dilation
-    }
-}
-
-struct Tile {
-    image: usize,
-    corner: [usize; 2],
-    counts: [usize; 2], // of its outputs, which are fewer at the edge
+/// Returns whether the sums were finite. If not, they have spoilt their neighbours, and `out` is of no use.
+pub fn convolve(layer: &Tiling, packed: &Packed, bias: Option<&[f32]>, out: &mut [f32], then: &Program) -> bool {
+    let ([down, across], panels, threads) = (layer.sides, &packed.panels.list, threads::count());
+    assert_eq!(out.len(), sizes::product(&[layer.image.shape()[0], down.outputs, across.outputs, packed.columns]));
+    assert_eq!(packed.depth, down.taps * across.taps * layer.image.width());
+    let bands = layer.tiles.div_ceil(TASK_TILES);
+    let (bands, spans) = match bands < threads {
+        true => (bands, threads.div_ceil(bands).min(panels.len())),
+        false => (bands.next_multiple_of(threads), 1),
+    };
+    let (out, is_finite) = (Shared::new(out), AtomicBool::new(true));
+    threads::for_each(bands * spans, &|number| {
+        let rows = sizes::share(layer.tiles.div_ceil(ROWS), bands, number / spans);
+        let tiles = (rows.start * ROWS..layer.tiles.min(rows.end * ROWS)).map(|tile| layer.tile(tile)).collect();
+        let panels = &panels[sizes::share(panels.len(), spans, number % spans)];
+        let task = Task { layer, tiles, packed, panels, bias, out: &out };
+        let finite = if down.points() == 1 { Run::<1>(&task).dispatch() } else { Run::<POINTS>(&task).dispatch() };
+        is_finite.fetch_and(finite, Relaxed);
+        task.finish(then);
+    });
+    is_finite.into_inner()
 }
 
 /// Some tiles and some panels. Nothing else touches that part of the output.
 struct Task<'a> {
-    layer: &'a Winograd,
+    layer: &'a Tiling,
     tiles: Vec<Tile>,
     packed: &'a Packed,
     panels: &'a [Panel],
@@ -188,7 +84,7 @@ impl<const HEIGHT: usize> SimdOp for Run<'_, HEIGHT> {
 
     #[inline(always)]
     fn eval<I: Isa>(self, isa: I) -> bool {
-        let Task { layer: Winograd { pieces, image, .. }, tiles, packed, panels, .. } = self.0;
+        let Task { layer: Tiling { pieces, image, .. }, tiles, packed, panels, .. } = self.0;
         let (points, widest) = (HEIGHT * POINTS, packed.panels.list[0].stride);
         let size = pieces[0].1.len().next_multiple_of(isa.f32().len());
         let zeros = vec![0.0; image.width() * widest];
@@ -234,7 +130,7 @@ impl<const HEIGHT: usize> SimdOp for Run<'_, HEIGHT> {
 impl<const HEIGHT: usize> Run<'_, HEIGHT> {
     #[inline(always)]
     fn transform_inputs<I: Isa>(&self, isa: I, zeros: &[f32], inputs: &mut Matrices) {
-        let (ops, Winograd { image, sides: [down, across], pieces, .. }) = (isa.f32(), self.0.layer);
+        let (ops, Tiling { image, sides: [down, across], pieces, .. }) = (isa.f32(), self.0.layer);
         let (values, width, stride) = (image.values(), image.width(), inputs.stride);
         for (number, tile) in self.0.tiles.iter().enumerate() {
             for (k, (first, channels)) in pieces.iter().enumerate() {
@@ -285,7 +181,7 @@ impl<const HEIGHT: usize> Run<'_, HEIGHT> {
         factors: [f32; TAPS],
         filters: &mut Matrices,
     ) {
-        let (ops, Winograd { image, sides: [down, across], .. }) = (isa.f32(), self.0.layer);
+        let (ops, Tiling { image, sides: [down, across], .. }) = (isa.f32(), self.0.layer);
         let (len, stride, to) = (channels.len() * filters.width, filters.stride, filters.at(0, 0, 0));
         let mut taps = [[zeros[..len].as_ptr(); TAPS]; TAPS];
         for y in (0..TAPS.min(down.taps - first[0])).filter(|&y| factors[y] != 0.0) {

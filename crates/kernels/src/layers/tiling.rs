@@ -1,0 +1,112 @@
+//! Cuts the output of a convolution into the tiles of Winograd's method, and a long filter into segments of three taps.
+
+use std::ops::Range;
+
+use crate::layers::transforms::{OUTPUTS, POINTS, TAPS};
+use crate::layers::windows::Geometry;
+use crate::products::tile::{self, ROWS};
+use crate::runtime::array::{Array, channels_last};
+use crate::runtime::sizes;
+
+pub const TASK_TILES: usize = 9 * ROWS;
+const CHANNELS: usize = 128; // that are multiplied in one go
+
+/// One direction of the image.
+#[derive(Clone, Copy)]
+pub struct Side {
+    pub size: usize,
+    pub padding: usize,
+    pub dilation: usize,
+    pub taps: usize,
+    pub outputs: usize,
+}
+
+impl Side {
+    /// The outputs of a tile. They lie a dilation apart.
+    fn reach(&self) -> usize {
+        if self.taps == 1 { 1 } else { OUTPUTS }
+    }
+
+    pub fn points(&self) -> usize {
+        if self.taps == 1 { 1 } else { POINTS }
+    }
+
+    fn tiles(&self) -> usize {
+        let period = self.reach() * self.dilation;
+        self.outputs / period * self.dilation + (self.outputs % period).min(self.dilation)
+    }
+
+    /// The place of a tile's output, or of its input in the padded image.
+    #[inline(always)]
+    fn place(&self, tile: usize, number: usize) -> usize {
+        tile % self.dilation + (tile / self.dilation * self.reach() + number) * self.dilation
+    }
+}
+
+pub struct Tiling {
+    /// `[batch, height, width, channels]`
+    pub image: Array,
+    pub sides: [Side; 2],
+    /// What is multiplied in one go: the first taps of a segment, and some channels.
+    pub pieces: Vec<([usize; 2], Range<usize>)>,
+    pub tiles: usize,
+}
+
+impl Tiling {
+    /// `None` unless it would be faster than the plain sums.
+    pub fn new(x: &Array, geometry: &Geometry, columns: usize) -> Option<Self> {
+        let Geometry { kernel, stride, padding, dilation } = geometry;
+        let (batch, channels, rank) = (x.shape()[0], x.shape()[1], kernel.len());
+        if rank > 2 || kernel[rank - 1] < TAPS || stride.iter().any(|&step| step != 1) || dilation.contains(&0) {
+            return None;
+        }
+        let side = |k: usize| {
+            let (size, (padding, after), taps) = (x.shape()[k + 2], padding[k], kernel[k]);
+            let outputs = sizes::sum([padding, size, after]).checked_sub(sizes::extent(taps, dilation[k], 1))? + 1;
+            Some(Side { size, padding, dilation: if taps == 1 { 1 } else { dilation[k] }, taps, outputs })
+        };
+        let flat = Side { size: 1, padding: 0, dilation: 1, taps: 1, outputs: 1 };
+        let sides @ [down, across] = &[if rank == 2 { side(0)? } else { flat }, side(rank - 1)?];
+        let tiles = sizes::product(&[batch, down.tiles(), across.tiles()]);
+        let segments = down.taps.div_ceil(TAPS) * across.taps.div_ceil(TAPS);
+        let transforming = 3.0 / tiles.min(TASK_TILES) as f64 + 12.0 / columns as f64 + 12.0 / channels as f64;
+        let work = tiles as f64 * (down.points() * across.points() * segments) as f64 * (1.0 + transforming);
+        if work > 0.85 * sides.iter().map(|side| side.outputs as f64 * side.taps as f64).product::<f64>() * batch as f64
+        {
+            return None;
+        }
+        let size = channels.div_ceil(channels.div_ceil(CHANNELS)).next_multiple_of(tile::widths().0);
+        let firsts = (0..down.taps).step_by(TAPS).flat_map(|y| (0..across.taps).step_by(TAPS).map(move |x| [y, x]));
+        let spans = (0..channels).step_by(size).map(|first| first..channels.min(first + size));
+        let pieces = firsts.flat_map(|first| spans.clone().map(move |span| (first, span))).collect();
+        let image = x.clone().permute(&channels_last(x.rank())).contiguous();
+        Some(Self { image: image.reshape(&[batch, down.size, across.size, channels]), sides: *sides, pieces, tiles })
+    }
+
+    /// The number of outputs on each side, of which a signal has only the last.
+    pub fn outputs(&self) -> [usize; 2] {
+        self.sides.map(|side| side.outputs)
+    }
+
+    pub fn tile(&self, number: usize) -> Tile {
+        let ([down, across], row) = (self.sides, number / self.sides[1].tiles());
+        let corner = [down.place(row % down.tiles(), 0), across.place(number % across.tiles(), 0)];
+        let counts = [0, 1].map(|k| (self.sides[k], corner[k]));
+        let counts = counts.map(|(side, first)| side.reach().min((side.outputs - first).div_ceil(side.dilation)));
+        Tile { image: row / down.tiles(), corner, counts }
+    }
+
+    /// The number of an output pixel.
+    #[inline(always)]
+    pub fn output(&self, tile: &Tile, y: usize, x: usize) -> usize {
+        let [down, across] = &self.sides;
+        let row = tile.image * down.outputs + tile.corner[0] + y * down.dilation;
+        row * across.outputs + tile.corner[1] + x * across.dilation
+    }
+}
+
+pub struct Tile {
+    pub image: usize,
+    pub corner: [usize; 2],
+    pub counts: [usize; 2], // of its outputs, which are fewer at the edge
+}
