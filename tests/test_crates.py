@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import pyburnonnx
+from pyburnonnx.compiler import CRATES
 from pyburnonnx.targets.library import library
+from rust_templates import render
 from tests import (
     test_classical,
     test_control_flow,
@@ -63,6 +65,9 @@ def test_its_test_notices_other_results(crate, tmp_path):
 
 def test_clippy_accepts_generated_code_every_helper_and_the_kernels(crate, tmp_path):
     copy = shutil.copytree(crate, tmp_path / "copy")
+    for_images = render("other_crates.toml.j2", crates=CRATES["decode_image"])
+    manifest = copy / "Cargo.toml"
+    manifest.write_text(manifest.read_text().replace("\n[dependencies]\n", f"\n[dependencies]\n{for_images}"))
     rows = [*test_operators.ROWS, *test_classical.ROWS, *test_microsoft.ROWS, *test_microsoft_quantized.IN_BLOCKS]
     cases = [
         *variants_of(rows),

@@ -36,12 +36,13 @@ def build_program(
     kernels = burn is BurnVersion.V0_22 and (backend is Backend.FLEX or any(c.settings.kernels for c in conversions))
     crate = cache.folder() / "crates" / f"{burn}-{backend}"
     context = {"burn": burn.value, "backend": backend.value, "kernels": kernels, "optimised": optimised}
+    others = {name for conversion in conversions for name in conversion.crates()}
     sources: dict[Path, Content] = {
         crate / f"src/models/m{k}.rs": c.rust(strategy=LoadStrategy.FILE, named_values=False)
         for k, c in enumerate(conversions)
     }
     sources |= {
-        crate / "Cargo.toml": render("runner/Cargo.toml.j2", **context),
+        crate / "Cargo.toml": render("runner/Cargo.toml.j2", crates=others, **context),
         crate / "src/wire.rs": render("runner/wire.rs.j2", **context),
     }
     rejected: dict[int, str] = {}
