@@ -68,7 +68,7 @@ fn convolution<const N: usize>(
         Product { rows: &rows, packed, bias }.run(out, Some(then));
     };
     if let Some(tiles) = (groups == 1).then(|| Tiling::new(&x, &geometry(&sizes, options), outputs)).flatten() {
-        let (shape, options) = ([&[x.shape()[0], outputs], &tiles.outputs()[2 - N..]].concat(), options.clone());
+        let (shape, options) = ([&[x.shape()[0], outputs], &tiles.shape[..]].concat(), options.clone());
         return Some(Term::layer(shape, order, move |out, then| {
             let bias = bias.as_ref().map(Array::values);
             if !winograd::convolve(&tiles, &packed, bias, out, then) {

@@ -19,6 +19,8 @@ pub struct Side {
     pub dilation: usize,
     pub taps: usize,
     pub outputs: usize,
+    /// In pixels: of the input, the output and the filter.
+    pub strides: [usize; 3],
 }
 
 impl Side {
@@ -36,20 +38,22 @@ impl Side {
         self.outputs / period * self.dilation + (self.outputs % period).min(self.dilation)
     }
 
-    /// The place of a tile's output, or of its input in the padded image.
-    #[inline(always)]
-    fn place(&self, tile: usize, number: usize) -> usize {
-        tile % self.dilation + (tile / self.dilation * self.reach() + number) * self.dilation
+    /// The place of a tile's first output, and of its first input in the padded image.
+    fn place(&self, tile: usize) -> usize {
+        tile % self.dilation + tile / self.dilation * self.reach() * self.dilation
     }
 }
 
 pub struct Tiling {
-    /// `[batch, height, width, channels]`
+    /// Contiguous, with the channels last.
     pub image: Array,
+    /// Down and across a tile. A filter with only one column lies across it.
     pub sides: [Side; 2],
     /// What is multiplied in one go: the first taps of a segment, and some channels.
     pub pieces: Vec<([usize; 2], Range<usize>)>,
     pub tiles: usize,
+    /// The number of outputs on each side of the image.
+    pub shape: Vec<usize>,
 }
 
 impl Tiling {
@@ -57,19 +61,32 @@ impl Tiling {
     pub fn new(x: &Array, geometry: &Geometry, columns: usize) -> Option<Self> {
         let Geometry { kernel, stride, padding, dilation } = geometry;
         let (batch, channels, rank) = (x.shape()[0], x.shape()[1], kernel.len());
-        if rank > 2 || kernel[rank - 1] < TAPS || stride.iter().any(|&step| step != 1) || dilation.contains(&0) {
+        if rank > 2 || stride.iter().any(|&step| step != 1) || dilation.contains(&0) {
             return None;
         }
         let side = |k: usize| {
             let (size, (padding, after), taps) = (x.shape()[k + 2], padding[k], kernel[k]);
             let outputs = sizes::sum([padding, size, after]).checked_sub(sizes::extent(taps, dilation[k], 1))? + 1;
-            Some(Side { size, padding, dilation: if taps == 1 { 1 } else { dilation[k] }, taps, outputs })
+            Some(Side {
+                size,
+                padding,
+                dilation: if taps == 1 { 1 } else { dilation[k] },
+                taps,
+                outputs,
+                strides: [1; 3],
+            })
         };
-        let flat = Side { size: 1, padding: 0, dilation: 1, taps: 1, outputs: 1 };
-        let sides @ [down, across] = &[if rank == 2 { side(0)? } else { flat }, side(rank - 1)?];
+        let flat = Side { size: 1, padding: 0, dilation: 1, taps: 1, outputs: 1, strides: [1; 3] };
+        let [mut down, mut across] = [if rank == 2 { side(0)? } else { flat }, side(rank - 1)?];
+        let shape = [down.outputs, across.outputs][2 - rank..].to_vec();
+        down.strides = [across.size, across.outputs, across.taps];
+        if across.taps < TAPS {
+            (down, across) = (across, down);
+        }
+        let sides = (across.taps >= TAPS).then_some([down, across])?;
         let tiles = sizes::product(&[batch, down.tiles(), across.tiles()]);
         let segments = down.taps.div_ceil(TAPS) * across.taps.div_ceil(TAPS);
-        let transforming = 3.0 / tiles.min(TASK_TILES) as f64 + 12.0 / columns as f64 + 12.0 / channels as f64;
+        let transforming = 3.0 / tiles.min(TASK_TILES) as f64 + 8.0 / columns as f64 + 8.0 / channels as f64;
         let work = tiles as f64 * (down.points() * across.points() * segments) as f64 * (1.0 + transforming);
         if work > 0.85 * sides.iter().map(|side| side.outputs as f64 * side.taps as f64).product::<f64>() * batch as f64
         {
@@ -80,17 +97,12 @@ impl Tiling {
         let spans = (0..channels).step_by(size).map(|first| first..channels.min(first + size));
         let pieces = firsts.flat_map(|first| spans.clone().map(move |span| (first, span))).collect();
         let image = x.clone().permute(&channels_last(x.rank())).contiguous();
-        Some(Self { image: image.reshape(&[batch, down.size, across.size, channels]), sides: *sides, pieces, tiles })
-    }
-
-    /// The number of outputs on each side, of which a signal has only the last.
-    pub fn outputs(&self) -> [usize; 2] {
-        self.sides.map(|side| side.outputs)
+        Some(Self { image, sides, pieces, tiles, shape })
     }
 
     pub fn tile(&self, number: usize) -> Tile {
         let ([down, across], row) = (self.sides, number / self.sides[1].tiles());
-        let corner = [down.place(row % down.tiles(), 0), across.place(number % across.tiles(), 0)];
+        let corner = [down.place(row % down.tiles()), across.place(number % across.tiles())];
         let counts = [0, 1].map(|k| (self.sides[k], corner[k]));
         let counts = counts.map(|(side, first)| side.reach().min((side.outputs - first).div_ceil(side.dilation)));
         Tile { image: row / down.tiles(), corner, counts }
@@ -100,8 +112,8 @@ impl Tiling {
     #[inline(always)]
     pub fn output(&self, tile: &Tile, y: usize, x: usize) -> usize {
         let [down, across] = &self.sides;
-        let row = tile.image * down.outputs + tile.corner[0] + y * down.dilation;
-        row * across.outputs + tile.corner[1] + x * across.dilation
+        let [row, column] = [tile.corner[0] + y * down.dilation, tile.corner[1] + x * across.dilation];
+        tile.image * down.outputs * across.outputs + row * down.strides[1] + column * across.strides[1]
     }
 }
 

@@ -84,7 +84,7 @@ impl<const HEIGHT: usize> SimdOp for Run<'_, HEIGHT> {
 
     #[inline(always)]
     fn eval<I: Isa>(self, isa: I) -> bool {
-        let Task { layer: Tiling { pieces, image, .. }, tiles, packed, panels, .. } = self.0;
+        let Task { layer: Tiling { pieces, image, sides, .. }, tiles, packed, panels, .. } = self.0;
         let (points, widest) = (HEIGHT * POINTS, packed.panels.list[0].stride);
         let size = pieces[0].1.len().next_multiple_of(isa.f32().len());
         let zeros = vec![0.0; image.width() * widest];
@@ -101,7 +101,8 @@ impl<const HEIGHT: usize> SimdOp for Run<'_, HEIGHT> {
                 for y in 0..HEIGHT {
                     let powers = POWERS[y];
                     self.transform_filters(isa, [weights, &zeros], *first, channels, powers, &mut filters);
-                    for x in 0..POINTS {
+                    // The last point is the third tap, which the last segment may lack.
+                    for x in 0..POINTS - usize::from(first[1] + TAPS > sides[1].taps) {
                         let out = products.at(y * POINTS + x, 0, 0);
                         let strip = Strip {
                             input: inputs.at(k * points + y * POINTS + x, 0, 0),
@@ -140,7 +141,9 @@ impl<const HEIGHT: usize> Run<'_, HEIGHT> {
                     for x in 0..POINTS {
                         let column = (tile.corner[1] + (first[1] + x) * across.dilation).wrapping_sub(across.padding);
                         if row < down.size && column < across.size {
-                            let pixel = (tile.image * down.size + row) * across.size + column;
+                            let pixel = tile.image * down.size * across.size
+                                + row * down.strides[0]
+                                + column * across.strides[0];
                             pixels[y][x] = values[pixel * width..][..width].as_ptr();
                         }
                     }
@@ -186,7 +189,8 @@ impl<const HEIGHT: usize> Run<'_, HEIGHT> {
         let mut taps = [[zeros[..len].as_ptr(); TAPS]; TAPS];
         for y in (0..TAPS.min(down.taps - first[0])).filter(|&y| factors[y] != 0.0) {
             for x in 0..TAPS.min(across.taps - first[1]) {
-                let row = ((first[0] + y) * across.taps + first[1] + x) * image.width() + channels.start;
+                let tap = (first[0] + y) * down.strides[2] + (first[1] + x) * across.strides[2];
+                let row = tap * image.width() + channels.start;
                 taps[y][x] = weights[row * filters.width..][..len].as_ptr();
             }
         }
@@ -254,7 +258,8 @@ impl Task<'_> {
     fn finish(&self, then: &Program) {
         let ([first, ..], [.., last], columns) = (self.panels, self.panels, self.packed.columns) else { return };
         let (left, right) = (first.columns.start, last.columns.end);
-        let pixels_touch = right - left == columns && self.layer.sides[1].dilation == 1;
+        let across = self.layer.sides[1];
+        let pixels_touch = right - left == columns && across.dilation == 1 && across.strides[1] == 1;
         for tile in &self.tiles {
             let ([height, width], run) = (tile.counts, if pixels_touch { tile.counts[1] } else { 1 });
             for (y, x) in (0..height).flat_map(|y| (0..width).step_by(run).map(move |x| (y, x))) {

@@ -11,8 +11,9 @@ use crate::{assert_close, for_each_case};
 fn images() {
     for_each_case(|random| {
         let [batch, inputs, outputs, height, width] = random.sizes([2, 30, 30, 9, 9]);
-        let [inputs, outputs, height, width] = [inputs + 24, outputs + 24, height + 8, width + 8];
-        let (kernel, dilation) = ([[3, 3], [3, 3], [1, 3], [2, 3], [5, 3]][random.0.usize(..5)], [random.size(2), 1]);
+        let [inputs, outputs, height, width] = [inputs + 40, outputs + 40, height + 8, width + 8];
+        let (kernel, dilation) =
+            ([[3, 3], [3, 3], [1, 3], [5, 1], [3, 2], [2, 3], [3, 5]][random.0.usize(..7)], [random.size(2), 1]);
         let padding = [(); 2].map(|_| (random.0.usize(..3), random.0.usize(..3)));
         let options = ConvOptions::new_with_padding([1; 2], padding, dilation, 1);
         let (x, bias) = (random.tensor([batch, inputs, height, width]), random.maybe([outputs]));
