@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import pyburnonnx
 from pyburnonnx import CustomOp, ModelGen, OutputError, UsageError
+from pyburnonnx.emit.seals import sealed, work_in
 from pyburnonnx.workbench.project.merging import merged_lines
 from rust_templates import render
 from tests.support.models import DIGITS, normal, parse
@@ -252,6 +253,15 @@ def test_convert_replaces_only_what_a_generator_wrote(tmp_path):
         weights.write_bytes(with_header(weights, header_of(weights) | {"metadata": {"producer": producer}}))
         convert()
         assert "old code" not in code.read_text()
+
+
+@pytest.mark.parametrize("style", ["max_width=100", "max_width=60,hard_tabs=true"])
+def test_formatting_is_no_edit(style, minilm, tmp_path):
+    for model in (minilm, DIGITS.parents[1] / "table/tickets.onnx"):
+        code = tmp_path / "model.rs"
+        code.write_text(text := sealed(pyburnonnx.inspect(model, kernels=True).rust))
+        subprocess.run(["rustfmt", "--edition=2024", f"--config={style}", code], check=True)
+        assert code.read_text() != text and work_in(code) is None
 
 
 def test_a_build_script_may_patch_its_own_code(tmp_path, monkeypatch):

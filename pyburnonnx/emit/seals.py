@@ -12,6 +12,8 @@ from pyburnonnx.errors import OutputError, printable
 HEADER = re.compile(
     rb'// Generated (?:from ONNX ".*" )?by (?:burn-onnx|burn-import|pyburnonnx \S+)(?: \(checksum (\w+)\))?'
 )
+DECLARATION = re.compile(rb"^[ \t]*(?:pub(?:\(\w+\))? )?(?:use [^;]*|mod \w+|extern crate \w+);", re.MULTILINE)
+TOKEN = re.compile(rb"\w+|[^\w\s,;{}]")
 GENERATORS = ("pyburnonnx", "burn-onnx")
 MOST_LISTED = 10
 
@@ -25,7 +27,13 @@ def checksum(contents: bytes) -> str:
 def sealed(rust: str) -> str:
     """With the checksum of the other lines at the end of the first."""
     header, _, rest = rust.partition("\n")
-    return f"{header} (checksum {checksum(rest.encode())})\n{rest}"
+    return f"{header} (checksum {_checksum_of_code(rest.encode())})\n{rest}"
+
+
+def _checksum_of_code(rust: bytes) -> str:
+    """It leaves out what rustfmt changes: space, separators, braces, and the order of declarations and imports."""
+    declared = sorted(token for line in DECLARATION.findall(rust) for token in TOKEN.findall(line))
+    return checksum(b" ".join([*declared, *TOKEN.findall(DECLARATION.sub(b"", rust))]))
 
 
 def work_in_rust(path: Path) -> str | None:
@@ -33,7 +41,7 @@ def work_in_rust(path: Path) -> str | None:
     header, _, rest = (contents := path.read_bytes()).partition(b"\n")
     if not (found := HEADER.fullmatch(header.removesuffix(b"\r"))):
         return "was written or edited by hand" if contents.strip() else None
-    return "was edited" if found[1] and found[1].decode() != checksum(rest) else None
+    return "was edited" if found[1] and found[1].decode() != _checksum_of_code(rest) else None
 
 
 def work_in_weights(path: Path) -> str | None:

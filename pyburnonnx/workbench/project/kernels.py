@@ -7,6 +7,7 @@ import tomlkit
 
 from pyburnonnx._runner import kernel_sources
 from pyburnonnx.files import Content
+from pyburnonnx.progress import note
 from pyburnonnx.workbench.project.ledger import Changes, Ledger
 from pyburnonnx.workbench.project.workspaces import KERNELS, MANIFEST, Project
 from rust_templates import render
@@ -18,6 +19,8 @@ TESTS_ONLY = ("dev-dependencies", "test", "bench", "example")
 def add_kernels(folder: Path, name: str, project: Project | None, ledger: Ledger, changes: Changes) -> str:
     """Returns the dependency as TOML. `ledger` is that of the crate, which has the folder and the name."""
     if project is None:
+        if any(copy.parents[1].name != folder.resolve().name for copy in folder.resolve().parent.glob(f"*/{OWN_COPY}")):
+            note("crates side by side share one copy of the kernels if you put them in a workspace and `update` them")
         # Cargo refuses two packages of one name, and this crate may yet meet another in some project.
         package = f"{name}-kernels"
         ledger.replace({f"{OWN_COPY}/{path}": content for path, content in _files(package).items()})
