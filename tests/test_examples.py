@@ -3,6 +3,7 @@
 import csv
 import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 
 import numpy as np
@@ -126,6 +127,23 @@ def post(programs):
 def test_the_server_answers_a_bad_request_with_400(post, body, problem):
     status, answer = post(body)
     assert status == 400 and problem in answer["error"]
+
+
+def test_a_head_of_ones_own_is_trained_saved_and_served(programs, tmp_path):
+    def topic(text):
+        connection = HTTPConnection(address, timeout=600)
+        connection.request("POST", "/", text)
+        with connection.getresponse() as response:
+            return response.status, response.read().decode()
+
+    command = [programs / "classify", "127.0.0.1:0", tmp_path / "classifier.bpk"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server, ThreadPoolExecutor() as pool:
+        try:
+            address = server.stdout.readline().split("//")[1].strip()
+            food, weather, bad = pool.map(topic, ["Pizza", "Snow", b"\xff"])
+        finally:
+            server.kill()
+    assert (food, weather, bad[0]) == ((200, "food\n"), (200, "weather\n"), 400)
 
 
 def test_the_server_gives_onnxruntimes_embedding(post, minilm):
