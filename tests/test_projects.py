@@ -210,6 +210,7 @@ def test_a_crate_of_the_first_release_is_replaced_and_keeps_additions(crate):
         "src/model.rs": '// Generated from ONNX "mixer.onnx" by pyburnonnx 0.1.0\n\nold code\n',
         "README.md": "# mixer\n\nMy advice.\n\n```rust,ignore\nfn forward(&self, old: f32) -> f32\n```\n",
         "examples/run.rs": "old code",
+        "kernels/src/attention.rs": "old code",
     }
     write(crate, released)
     weights.write_bytes(with_header(weights, header_of(weights) | {"metadata": {"producer": "pyburnonnx"}}))
@@ -219,7 +220,9 @@ def test_a_crate_of_the_first_release_is_replaced_and_keeps_additions(crate):
     manifest = toml(crate / "Cargo.toml")
     assert manifest["profile"] == {"release": {"lto": True}} and "workspace" not in manifest
     assert all(manifest[table] == expected[table] for table in ("dependencies", "features", "example"))
-    assert "# Mine." in (crate / "Cargo.toml").read_text()
+    assert re.findall("^#.*\n.*", (crate / "Cargo.toml").read_text(), re.MULTILINE)[1:] == [
+        "# Mine.\n[profile.release]"
+    ]
     assert (crate / "src/lib.rs").read_text().endswith("#[rustfmt::skip]\nmod model;\n\npub use model::*;\nfn f() {}\n")
     assert "My advice." in (crate / "README.md").read_text()
     assert not [path for path, data in contents(crate).items() if b"old code" in data or b"old: f32" in data]

@@ -23,7 +23,7 @@ from pyburnonnx.names import KEYWORDS, Unique, identifier
 from pyburnonnx.parity.samples import Inputs
 from pyburnonnx.settings import VERSION, LoadStrategy, Settings, WeightType
 from pyburnonnx.several import convert_each
-from pyburnonnx.workbench.project.edits import STAMP, merge_into, names_in
+from pyburnonnx.workbench.project.edits import STAMP, merge_into, names_in, released_files
 from pyburnonnx.workbench.project.kernels import add_kernels
 from pyburnonnx.workbench.project.ledger import LEDGER, Changes, Ledger
 from pyburnonnx.workbench.project.recipe import RECIPE, SAVED_INPUTS, Recipe
@@ -82,7 +82,7 @@ def write_crate(
     package, library = _names(folder, name, project)
     graphs, files = _generated(recipe)
     changes, several, example = Changes(), len(graphs) > 1, f"run_{library}"
-    ledger = Ledger(folder, changes, is_ours=manifest.is_file())
+    ledger = Ledger(folder, changes, released_files() if manifest.is_file() else ())
     context = {
         "package": package,
         "name": library,

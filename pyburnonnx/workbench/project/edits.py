@@ -21,6 +21,19 @@ OUTDATED = re.compile(
     r"|cargo test --release +# (compares|checks) .*"
     r"|let model = \w+::Model::\w+\(.*&device\);.*|fn forward\(&self.*\) -> .*|Then call it\. Its documentation in .*"
 )
+RELEASED_KERNELS = (
+    "array attention cache conv four_bits layers lazy lib linear memory movement once product program quantized "
+    "reduce rows strided term threads tile transposed windows "
+)
+
+
+def released_files() -> list[str]:
+    """Those of the first release that may have no successor."""
+    return [
+        "kernels/Cargo.toml",
+        "kernels/clippy.toml",
+        *(f"kernels/src/{name}.rs" for name in RELEASED_KERNELS.split()),
+    ]
 
 
 def merge_into(ledger: Ledger, folder: Path, files: Mapping[str, str]) -> None:
@@ -52,7 +65,7 @@ def _released_part(edited: str, folder: Path) -> str:
     if manifest.get("workspace") or stays_apart(folder):
         del released["workspace"]
     comments = [line for line in text.splitlines(keepends=True) if line.startswith("#")]
-    return "".join(comments) + tomlkit.dumps(_within(released, manifest))
+    return "".join([STAMP + "\n", *comments]) + tomlkit.dumps(_within(released, manifest))
 
 
 def _within(table: Mapping[str, Any], other: Mapping[str, Any]) -> dict[str, Any]:

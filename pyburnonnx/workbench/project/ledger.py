@@ -1,7 +1,7 @@
 """Remembers what was generated into a folder, so that generating again loses nothing of the user's."""
 
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
@@ -38,13 +38,15 @@ class Changes:
 
 
 class Ledger:
-    def __init__(self, folder: Path, changes: Changes, is_ours: bool = False) -> None:
-        """With `is_ours`, a folder without a ledger is from a release that kept none."""
+    def __init__(self, folder: Path, changes: Changes, released: Sequence[str] = ()) -> None:
+        """If a release that kept no ledger may have written the folder, `released` names files of that."""
         self._folder, self._changes = folder, changes
         self.exists = (folder / LEDGER).is_file()
-        self._is_trusted = is_ours and not self.exists
+        self._is_trusted = bool(released) and not self.exists
         recorded = read_toml(folder / LEDGER) if self.exists else {}
         self._old_checksums: dict[str, str] = recorded.get("checksums", {})
+        if self._is_trusted:
+            self._old_checksums = {x: checksum((folder / x).read_bytes()) for x in released if (folder / x).is_file()}
         self._old_originals: Mapping[str, str] = recorded.get("originals", {})  # of the merged files
         self._checksums: dict[str, str] = {}
         self._originals: dict[str, str] = {}

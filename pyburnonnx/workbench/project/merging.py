@@ -52,10 +52,16 @@ def merged_toml(old: str, edited: str, new: str) -> str:
     """Where both have changed a value, the user's stays."""
     document = tomlkit.parse(edited)
     _merge_tables(tomllib.loads(old), document, tomlkit.parse(new), "")
-    text = tomlkit.dumps(document).rstrip() + "\n"
-    # A comment belongs to the table above it, and would go with that.
-    known = {*old.splitlines(), *text.splitlines()}
-    return text + "".join(f"{line}\n" for line in edited.splitlines() if line.startswith("#") and line not in known)
+    outdated = {line for line in old.splitlines()[1:] if line.startswith("#")} - set(new.splitlines())
+    lines = [line for line in tomlkit.dumps(document).rstrip().split("\n") if line not in outdated]
+    # A comment belongs to the table above it, and has gone with that.
+    place = len(lines)
+    for line in reversed(edited.split("\n")):
+        if line.strip() and line in lines:
+            place = lines.index(line)
+        elif line.lstrip().startswith("#") and line not in old.splitlines():
+            lines.insert(place, line)
+    return "".join(f"{line}\n" for line in lines)
 
 
 def _merge_tables(old: Mapping[str, Any], edited: MutableMapping[str, Any], new: Mapping[str, Any], path: str) -> None:

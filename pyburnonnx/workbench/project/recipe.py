@@ -43,8 +43,9 @@ class Recipe:
         earlier = read_toml(folder / RECIPE).get("settings") if (folder / RECIPE).is_file() else None
         if not isinstance(earlier, dict):
             return HEADING + tomlkit.dumps(values | {"settings": settings})
-        if changed := [name for name in earlier | settings if earlier.get(name) != settings.get(name)]:
-            note(f"these settings differ from last time, which `pyburnonnx update` would keep: {', '.join(changed)}")
+        changed = [name for name in earlier | settings if earlier.get(name) != settings.get(name)]
+        if notable := [name for name in changed if name in earlier or isinstance(settings[name], dict | list)]:
+            note(f"these settings differ from last time, which `pyburnonnx update` would keep: {', '.join(notable)}")
         document = tomlkit.parse((folder / RECIPE).read_text(encoding="utf-8-sig"))
         _set(document, values, ("models", "inputs"))
         _set(document["settings"], settings, changed)
