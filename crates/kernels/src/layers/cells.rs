@@ -1,10 +1,9 @@
-//! One step of a recurrent layer. The sums of a few hidden units' gates become their next state at once.
+//! One step of a recurrent layer. A product gives the state's part of each gate, and a few passes give the next state.
 
 use std::ops::Range;
 
-use rten_simd::ops::{BitOps, NumOps};
-use rten_simd::{Isa, SimdOp, SimdUnaryOp};
-use rten_vecmath::{Sigmoid, Tanh};
+use rten_simd::ops::{BitOps, FloatOps, NumOps};
+use rten_simd::{Isa, SimdOp};
 
 use crate::products::tile;
 use crate::runtime::array::Array;
@@ -88,6 +87,8 @@ pub enum Part {
     Memory,
     /// The hidden state times the reset gate.
     Reset,
+    /// For each vector of hidden units, a vector for each gate.
+    Gates,
 }
 
 /// Where the parts of each row lie in a buffer. They are padded to whole panels.
@@ -103,7 +104,7 @@ impl Places {
 
     #[inline(always)]
     pub fn per_row(self) -> usize {
-        4 * self.padded
+        8 * self.padded
     }
 
     #[inline(always)]
@@ -112,6 +113,7 @@ impl Places {
             Part::Hidden(step) => step % 2,
             Part::Memory => 2,
             Part::Reset => 3,
+            Part::Gates => 4,
         };
         row * self.per_row() + number * self.padded
     }
@@ -137,74 +139,58 @@ impl Sweep<'_> {
     /// # Safety
     /// Meanwhile, other threads may work on these rows of this sweep only in the same step and stage, on other panels.
     pub unsafe fn advance(&self, step: usize, weights: &Panels, rows: Range<usize>, panels: Range<usize>) {
-        Step { sweep: self, step, weights, rows, panels }.dispatch()
+        Multiply(Step { sweep: self, step, weights, rows: &rows, panels: &panels }).dispatch();
+        Finish(Step { sweep: self, step, weights, rows: &rows, panels: &panels }).dispatch();
     }
 }
 
+/// Only [`Sweep::advance`] makes one, so no other thread touches what it writes.
 struct Step<'a> {
     sweep: &'a Sweep<'a>,
     step: usize,
     weights: &'a Panels,
-    rows: Range<usize>,
-    panels: Range<usize>,
+    rows: &'a Range<usize>,
+    panels: &'a Range<usize>,
 }
 
-type Sums<I> = [<I as Isa>::F32; MOST_VECTORS];
+/// Gives the state's part of each gate.
+struct Multiply<'a>(Step<'a>);
 
-impl SimdOp for Step<'_> {
+impl SimdOp for Multiply<'_> {
     type Output = ();
 
     #[inline(always)]
     fn eval<I: Isa>(self, isa: I) {
-        let (&Self { sweep, step, weights, ref rows, ref panels }, lanes) = (&self, isa.f32().len());
-        let (stage, hidden, places, inputs) = (weights.stage, weights.hidden, sweep.places, sweep.inputs);
-        let (&[steps, batch, width], &[per_step, per_row, _]) = (inputs.shape(), inputs.strides()) else { return };
-        let time = if sweep.is_backward { steps - 1 - step } else { step };
-        let inputs = &inputs.storage()[inputs.offset() + time * per_step as usize..];
-        let (groups, gates) = (stage.groups(), stage.gates().len());
+        let (Step { sweep: Sweep { state, places, .. }, step, weights, rows, panels }, lanes) =
+            (self.0, isa.f32().len());
+        let (stage, hidden, stride) = (weights.stage, weights.hidden, places.per_row());
+        let vectors = stage.groups() * stage.gates().len();
         let has_32_registers = lanes == 16 || cfg!(target_arch = "aarch64");
-        let tiles = rows.len().div_ceil(if has_32_registers { MOST_ROWS } else { 12 / (groups * gates) });
-        let (height, size) = (rows.len().div_ceil(tiles), (hidden + 1) * groups * gates * lanes);
+        let tiles = rows.len().div_ceil(if has_32_registers { MOST_ROWS } else { 12 / vectors });
+        let (height, width) = (rows.len().div_ceil(tiles), vectors * lanes);
         let source = if stage == Stage::Candidate { Part::Reset } else { Part::Hidden(step) };
-        let mut sums = [[isa.f32().zero(); MOST_VECTORS]; MOST_ROWS];
         for number in 0..panels.len() {
             // Going to and fro, a step starts on the weights that the last one has left in the cache.
             let number = if step.is_multiple_of(2) { panels.start + number } else { panels.end - 1 - number };
-            let panel = &weights.values[number * size..][..size];
-            let mut first = rows.start;
+            let (panel, mut first) =
+                (&weights.values[number * (hidden + 1) * width..][..(hidden + 1) * width], rows.start);
             while first < rows.end {
                 let count = height.min(rows.end - first);
-                let states = places.of(source, first)..places.of(source, first + count - 1) + hidden;
-                let tile = Tile { states: sweep.state.pointer(states), stride: places.per_row(), hidden, panel };
+                let (from, to) = (places.of(source, first), places.of(Part::Gates, first) + number * width);
+                let states = state.pointer(from..from + (count - 1) * stride + hidden);
+                let tile =
+                    Tile { states, out: state.pointer(to..to + (count - 1) * stride + width), stride, hidden, panel };
                 macro_rules! multiply {
                     ($($count:literal)*) => {
-                        match (count, groups * gates) {
-                            $(($count, 3) => tile.multiply::<I, $count, 3>(isa, &mut sums),
-                              ($count, _) => tile.multiply::<I, $count, 4>(isa, &mut sums),)*
+                        match (count, vectors) {
+                            $(($count, 3) => tile.multiply::<I, $count, 3>(isa),
+                              ($count, _) => tile.multiply::<I, $count, 4>(isa),)*
                             _ => unreachable!(),
                         }
                     };
                 }
-                // SAFETY: `pointer` has checked the rows, and a stage does not write the part that it multiplies.
+                // SAFETY: `pointer` has checked the rows. No thread writes the part that a stage multiplies.
                 unsafe { multiply!(1 2 3 4 5 6) };
-                for (row, sums) in (first..).zip(&sums[..count]) {
-                    for group in 0..groups {
-                        let unit = (number * groups + group) * lanes;
-                        if unit < hidden {
-                            let units = Units {
-                                isa,
-                                step: &self,
-                                inputs: &inputs[row * per_row as usize..][unit..width],
-                                output: ((time * batch + row) * sweep.directions + sweep.direction) * hidden + unit,
-                                has_ended: sweep.lengths.is_some_and(|lengths| lengths[row] <= time as i64),
-                                row,
-                                first: unit,
-                                count: lanes.min(hidden - unit),
-                            };
-                            units.finish(&sums[group * gates..]);
-                        }
-                    }
-                }
                 first += count;
             }
         }
@@ -213,6 +199,7 @@ impl SimdOp for Step<'_> {
 
 struct Tile<'a> {
     states: *const f32,
+    out: *mut f32,
     stride: usize,
     hidden: usize,
     panel: &'a [f32],
@@ -222,143 +209,177 @@ impl Tile<'_> {
     /// Indices, and not iterators or closures, keep the sums in registers.
     ///
     /// # Safety
-    /// `states` has `M` rows of `hidden` floats, `stride` apart, which nothing writes meanwhile.
+    /// There are `M` rows, `stride` apart: of `hidden` floats that nothing writes in `states`, and of `V` vectors that
+    /// nothing else touches in `out`.
     #[inline(always)]
     #[allow(clippy::needless_range_loop)]
-    unsafe fn multiply<I: Isa, const M: usize, const V: usize>(&self, isa: I, out: &mut [Sums<I>; MOST_ROWS]) {
-        let ops = isa.f32();
-        assert!(self.panel.len() == (self.hidden + 1) * V * ops.len());
+    unsafe fn multiply<I: Isa, const M: usize, const V: usize>(&self, isa: I) {
+        let (ops, lanes) = (isa.f32(), isa.f32().len());
+        assert!(self.panel.len() == (self.hidden + 1) * V * lanes);
         let (mut even, mut odd) = ([[ops.zero(); V]; M], [[ops.zero(); V]; M]);
-        // SAFETY: the caller vouches for the states, and the assertion for the panel.
+        // SAFETY: the caller vouches for the rows, and the assertion for the panel.
         unsafe {
             macro_rules! add_row {
                 ($sums:ident, $k:expr) => {
-                    let weights = self.panel.as_ptr().add(($k + 1) * V * ops.len());
+                    let weights = self.panel.as_ptr().add(($k + 1) * V * lanes);
                     // The shorter side is the one to hold in registers.
                     for outer in 0..M.max(V) {
                         for inner in 0..M.min(V) {
                             let (m, v) = if M < V { (inner, outer) } else { (outer, inner) };
                             let x = ops.splat(*self.states.add(m * self.stride + $k));
-                            $sums[m][v] = ops.mul_add(x, ops.load_ptr(weights.add(v * ops.len())), $sums[m][v]);
+                            $sums[m][v] = ops.mul_add(x, ops.load_ptr(weights.add(v * lanes)), $sums[m][v]);
                         }
                     }
                 };
             }
             for m in 0..M {
                 for v in 0..V {
-                    even[m][v] = ops.load_ptr(self.panel.as_ptr().add(v * ops.len()));
+                    even[m][v] = ops.load_ptr(self.panel.as_ptr().add(v * lanes));
                 }
             }
-            for pair in 0..self.hidden / 2 {
+            // A single row has too few sums to keep the processor busy, and gets a second set.
+            let pairs = if M == 1 { self.hidden / 2 } else { 0 };
+            for pair in 0..pairs {
                 add_row!(even, 2 * pair);
-                // A single row has too few sums to keep the processor busy, and gets a second set.
-                if M == 1 {
-                    add_row!(odd, 2 * pair + 1);
-                } else {
-                    add_row!(even, 2 * pair + 1);
+                add_row!(odd, 2 * pair + 1);
+            }
+            for k in 2 * pairs..self.hidden {
+                add_row!(even, k);
+            }
+            for m in 0..M {
+                for v in 0..V {
+                    let sum = if M == 1 { ops.add(even[m][v], odd[m][v]) } else { even[m][v] };
+                    ops.store_ptr(sum, self.out.add(m * self.stride + v * lanes));
                 }
             }
-            if self.hidden % 2 == 1 {
-                add_row!(even, self.hidden - 1);
-            }
-        }
-        for m in 0..M {
-            for v in 0..V {
-                out[m][v] = if M == 1 { ops.add(even[m][v], odd[m][v]) } else { even[m][v] };
-            }
         }
     }
 }
 
-/// Up to one vector of a row's hidden units. Only [`Sweep::advance`] makes these, so no other thread writes them.
-struct Units<'a, I: Isa> {
-    isa: I,
-    step: &'a Step<'a>,
-    inputs: &'a [f32],
-    output: usize,
-    has_ended: bool,
-    row: usize,
-    first: usize,
-    count: usize,
+/// Gives the next state. No pass has two activations of which one waits for the other.
+struct Finish<'a>(Step<'a>);
+
+impl SimdOp for Finish<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn eval<I: Isa>(self, isa: I) {
+        let (Step { sweep, step, weights, rows, panels }, ops, lanes) = (self.0, isa.f32(), isa.f32().len());
+        let (stage, hidden, inputs) = (weights.stage, weights.hidden, sweep.inputs);
+        let (&[steps, batch, _], &[per_step, per_row, _]) = (inputs.shape(), inputs.strides()) else { return };
+        let time = if sweep.is_backward { steps - 1 - step } else { step };
+        let inputs = &inputs.storage()[inputs.offset() + time * per_step as usize..];
+        let (first, gates) = (panels.start * stage.groups() * lanes, stage.gates().len());
+        let count = (panels.len() * stage.groups() * lanes).min(hidden.saturating_sub(first));
+        let padded = count.next_multiple_of(lanes);
+        for row in rows.clone().filter(|_| count > 0) {
+            let range = |part, vectors| {
+                let start = sweep.places.of(part, row) + first * vectors;
+                start..start + padded * vectors
+            };
+            let output = ((time * batch + row) * sweep.directions + sweep.direction) * hidden + first;
+            // SAFETY: these are this step's own units, and no thread writes the old state.
+            let (sums, memory, new, output, old) = unsafe {
+                (
+                    sweep.state.part(range(Part::Gates, gates)),
+                    sweep.state.part(range(Part::Memory, 1)),
+                    sweep.state.part(range(
+                        if stage == Stage::UpdateAndReset { Part::Reset } else { Part::Hidden(step + 1) },
+                        1,
+                    )),
+                    sweep.outputs.part(output..output + count),
+                    std::slice::from_raw_parts(sweep.state.pointer(range(Part::Hidden(step), 1)), padded),
+                )
+            };
+            if sweep.lengths.is_some_and(|lengths| lengths[row] <= time as i64) {
+                new.copy_from_slice(old);
+                output.fill(0.0);
+                continue;
+            }
+            let given = &inputs[row * per_row as usize + first..];
+            macro_rules! pass {
+                (|$k:ident| $result:expr => $to:expr) => {
+                    for $k in (0..padded).step_by(lanes) {
+                        let result = $result;
+                        ops.store(result, &mut $to);
+                    }
+                };
+            }
+            macro_rules! sum {
+                ($k:expr, $gate:expr) => {
+                    sums[$k * gates + $gate * lanes..]
+                };
+            }
+            macro_rules! given {
+                ($k:expr, $gate:expr) => {
+                    match &given[$gate * hidden + $k..] {
+                        given if given.len() >= lanes => ops.load(given),
+                        given => ops.load_pad(given).0,
+                    }
+                };
+            }
+            macro_rules! gate {
+                ($k:expr, $gate:expr) => {
+                    ops.add(ops.load(&sum!($k, $gate)), given!($k, $gate))
+                };
+            }
+            match stage {
+                Stage::Lstm => {
+                    for gate in 0..3 {
+                        pass!(|k| sigmoid(isa, gate!(k, gate)) => sum!(k, gate));
+                    }
+                    pass!(|k| {
+                        let kept = ops.mul(ops.load(&sum!(k, 2)), ops.load(&memory[k..]));
+                        ops.mul_add(ops.load(&sum!(k, 0)), tanh(isa, gate!(k, 3)), kept)
+                    } => memory[k..]);
+                    pass!(|k| ops.mul(ops.load(&sum!(k, 1)), tanh(isa, ops.load(&memory[k..]))) => new[k..]);
+                }
+                Stage::Gru => {
+                    pass!(|k| sigmoid(isa, gate!(k, 0)) => memory[k..]);
+                    pass!(|k| ops.mul_add(sigmoid(isa, gate!(k, 1)), ops.load(&sum!(k, 2)), given!(k, 2)) => new[k..]);
+                    pass!(|k| blend(isa, &memory[k..], &old[k..], ops.load(&new[k..])) => new[k..]);
+                }
+                Stage::UpdateAndReset => {
+                    pass!(|k| sigmoid(isa, gate!(k, 0)) => memory[k..]);
+                    pass!(|k| ops.mul(sigmoid(isa, gate!(k, 1)), ops.load(&old[k..])) => new[k..]);
+                    continue;
+                }
+                Stage::Candidate => {
+                    pass!(|k| blend(isa, &memory[k..], &old[k..], ops.add(ops.load(&sum!(k, 0)), given!(k, 2))) => new[k..]);
+                }
+                Stage::Tanh => pass!(|k| tanh(isa, gate!(k, 0)) => new[k..]),
+                Stage::Relu => pass!(|k| ops.max(ops.zero(), gate!(k, 0)) => new[k..]),
+            }
+            output.copy_from_slice(&new[..count]);
+        }
+    }
 }
 
-impl<I: Isa> Units<'_, I> {
-    /// From the state's part of each gate to the next state.
-    #[inline(always)]
-    fn finish(&self, sums: &[I::F32]) {
-        let (isa, ops, step) = (self.isa, self.isa.f32(), self.step.step);
-        let old = self.load(Part::Hidden(step));
-        if self.has_ended {
-            self.store(old, Part::Hidden(step + 1));
-            return self.emit(ops.zero());
-        }
-        let new = match self.step.weights.stage {
-            Stage::Lstm => {
-                let admitted = Sigmoid {}.eval(isa, self.gate(0, sums[0]));
-                let shown = Sigmoid {}.eval(isa, self.gate(1, sums[1]));
-                let kept = ops.mul(Sigmoid {}.eval(isa, self.gate(2, sums[2])), self.load(Part::Memory));
-                let memory = ops.mul_add(admitted, Tanh {}.eval(isa, self.gate(3, sums[3])), kept);
-                self.store(memory, Part::Memory);
-                ops.mul(shown, Tanh {}.eval(isa, memory))
-            }
-            Stage::Gru => {
-                let update = Sigmoid {}.eval(isa, self.gate(0, sums[0]));
-                let reset = Sigmoid {}.eval(isa, self.gate(1, sums[1]));
-                self.blend(update, old, Tanh {}.eval(isa, self.gate(2, ops.mul(reset, sums[2]))))
-            }
-            Stage::UpdateAndReset => {
-                self.store(Sigmoid {}.eval(isa, self.gate(0, sums[0])), Part::Memory);
-                return self.store(ops.mul(Sigmoid {}.eval(isa, self.gate(1, sums[1])), old), Part::Reset);
-            }
-            Stage::Candidate => self.blend(self.load(Part::Memory), old, Tanh {}.eval(isa, self.gate(2, sums[0]))),
-            Stage::Tanh => Tanh {}.eval(isa, self.gate(0, sums[0])),
-            Stage::Relu => ops.max(ops.zero(), self.gate(0, sums[0])),
-        };
-        self.store(new, Part::Hidden(step + 1));
-        self.emit(new);
-    }
+/// A GRU's next state, from the sum for its candidate.
+#[inline(always)]
+fn blend<I: Isa>(isa: I, update: &[f32], old: &[f32], candidate: I::F32) -> I::F32 {
+    let (ops, update) = (isa.f32(), isa.f32().load(update));
+    ops.mul_add(ops.sub(ops.one(), update), tanh(isa, candidate), ops.mul(update, ops.load(old)))
+}
 
-    #[inline(always)]
-    fn blend(&self, update: I::F32, old: I::F32, candidate: I::F32) -> I::F32 {
-        let ops = self.isa.f32();
-        ops.mul_add(ops.sub(ops.one(), update), candidate, ops.mul(update, old))
+/// A ratio of polynomials, fitted on 0..9 to a relative error of 3e-7 in f32. It has half the steps of one by `exp`.
+#[inline(always)]
+fn tanh<I: Isa>(isa: I, x: I::F32) -> I::F32 {
+    const ABOVE: [f32; 5] = [1.341_972e-8, 2.066_123_3e-5, 3.498_996_4e-3, 0.133_839_82, 1.0];
+    const BELOW: [f32; 5] = [7.804_700_3e-7, 3.291_037_3e-4, 2.589_021e-2, 0.467_173_04, 1.0];
+    let ops = isa.f32();
+    // `min` and `max` give their second operand where one is NaN, so a NaN stays.
+    let x = ops.min(ops.splat(9.0), ops.max(ops.splat(-9.0), x));
+    let (square, mut above, mut below) = (ops.mul(x, x), ops.splat(ABOVE[0]), ops.splat(BELOW[0]));
+    for k in 1..ABOVE.len() {
+        above = ops.mul_add(above, square, ops.splat(ABOVE[k]));
+        below = ops.mul_add(below, square, ops.splat(BELOW[k]));
     }
+    ops.div(ops.mul(above, x), below)
+}
 
-    /// Adds the input's part of a gate.
-    #[inline(always)]
-    fn gate(&self, number: usize, from_state: I::F32) -> I::F32 {
-        let (ops, given) = (self.isa.f32(), &self.inputs[number * self.step.weights.hidden..][..self.count]);
-        ops.add(from_state, if given.len() == ops.len() { ops.load(given) } else { ops.load_pad(given).0 })
-    }
-
-    #[inline(always)]
-    fn pointer(&self, part: Part) -> *mut f32 {
-        let start = self.step.sweep.places.of(part, self.row) + self.first;
-        self.step.sweep.state.pointer(start..start + self.isa.f32().len())
-    }
-
-    #[inline(always)]
-    fn load(&self, part: Part) -> I::F32 {
-        // SAFETY: `pointer` checks the range, which no other thread writes.
-        unsafe { self.isa.f32().load_ptr(self.pointer(part)) }
-    }
-
-    #[inline(always)]
-    fn store(&self, x: I::F32, part: Part) {
-        // SAFETY: `pointer` checks the range. Other threads read only the part that this stage multiplies.
-        unsafe { self.isa.f32().store_ptr(x, self.pointer(part)) }
-    }
-
-    #[inline(always)]
-    fn emit(&self, x: I::F32) {
-        let (ops, to) = (self.isa.f32(), self.step.sweep.outputs.pointer(self.output..self.output + self.count));
-        // SAFETY: `pointer` checks the range, the mask keeps to it, and each output has one row, step and unit.
-        unsafe {
-            if self.count == ops.len() {
-                ops.store_ptr(x, to)
-            } else {
-                ops.store_ptr_mask(x, to, ops.first_n_mask(self.count))
-            }
-        }
-    }
+#[inline(always)]
+fn sigmoid<I: Isa>(isa: I, x: I::F32) -> I::F32 {
+    let (ops, half) = (isa.f32(), isa.f32().splat(0.5));
+    ops.mul_add(tanh(isa, ops.mul(x, half)), half, half)
 }

@@ -2,8 +2,10 @@
 
 use burn::backend::flex::{FlexTensor, Layout};
 use burn::tensor::{Bytes, DType, Int, IntDType, Tensor};
+use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
+use crate::layers::reduce::greater;
 use crate::runtime::array::Array;
 use crate::runtime::elements::{self, Float};
 use crate::runtime::threads::{self, GRAIN};
@@ -32,7 +34,7 @@ pub fn bottom_k<const D: usize>(x: Tensor<D>, axis: usize, count: usize) -> Tens
 }
 
 fn rankable<const D: usize>(x: &Tensor<D>, axis: usize) -> Option<Array> {
-    Array::of(x).filter(|x| x.shape()[axis] < u32::MAX as usize)
+    Array::of(x).filter(|x| x.shape()[axis] < i32::MAX as usize)
 }
 
 /// Positions that lie in memory in this order of the axes.
@@ -68,8 +70,8 @@ impl SimdOp for Search<'_> {
     type Output = ();
 
     #[inline(always)]
-    fn eval<I: Isa>(self, _: I) {
-        // Plain loops, which the compiler turns into the vector instructions of `I`.
+    fn eval<I: Isa>(self, isa: I) {
+        let (ops, integers) = (isa.f32(), isa.i32());
         let Self { values, size, inner, sign, mut first, mut out } = self;
         let beats = |x: f32, best: f32| !best.is_nan() & ((x > best) | x.is_nan());
         if inner == 1 {
@@ -91,10 +93,15 @@ impl SimdOp for Search<'_> {
             let (mut bests, mut places) = ([f32::NEG_INFINITY; COLUMNS], [0; COLUMNS]);
             for position in 0..size {
                 let slice = &values[start + position * inner..][..count];
-                for ((x, best), place) in slice.iter().zip(&mut bests).zip(&mut places) {
-                    let is_better = beats(x * sign, *best);
-                    *place = (*place).max(if is_better { position as u32 } else { 0 });
-                    *best = std::hint::select_unpredictable(is_better, x * sign, *best);
+                let kept = bests.chunks_exact_mut(ops.len()).zip(places.chunks_exact_mut(ops.len()));
+                for (x, (best, place)) in slice.chunks(ops.len()).zip(kept) {
+                    let x = if x.len() == ops.len() { ops.load(x) } else { ops.load_pad(x).0 };
+                    let (x, old) = (ops.mul(x, ops.splat(sign)), ops.load(best));
+                    // What is not at most the old one beats it, unless that is NaN already.
+                    let (stays, is_open) = (ops.le(x, old), ops.eq(old, old));
+                    let (before, here) = (integers.load(place), integers.splat(position as i32));
+                    integers.store(integers.select(integers.select(before, here, stays), before, is_open), place);
+                    ops.store(greater(isa, old, x), best);
                 }
             }
             let (done, rest) = out.split_at_mut(count);
@@ -125,8 +132,8 @@ fn ranked<const D: usize>(x: Tensor<D>, axis: usize, count: usize, descending: b
 fn select(x: Array, axis: usize, count: usize, descending: bool) -> FlexTensor {
     let order: Vec<_> = (0..x.rank()).filter(|&other| other != axis).chain([axis]).collect();
     let x = x.permute(&order).contiguous();
-    let (size, values, flip) = (x.width(), x.values(), if descending { u32::MAX } else { 0 });
-    let rank = |x: &f32| x.key().unwrap_or(u32::MAX) ^ flip;
+    let (size, values, flip) = (x.width(), x.values(), if descending { i32::MAX } else { i32::MIN });
+    let rank = |x: &f32| (x.key().unwrap_or(i32::MAX) ^ flip) as u32;
     let rows_per_task = threads::whole_rows(size, 1) / size;
     let found = elements::filled(values.len() / size * count, 0, rows_per_task * count, &|first, out| {
         // Each has its rank above its position. Whenever there are enough, the worse ones go, and the bar rises.

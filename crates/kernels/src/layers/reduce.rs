@@ -72,22 +72,25 @@ impl<const MAX: bool> SimdOp for Fold<'_, MAX> {
     type Output = ();
 
     #[inline(always)]
-    fn eval<I: Isa>(self, _: I) {
-        // Plain loops, which the compiler turns into the vector instructions of `I`.
+    fn eval<I: Isa>(self, isa: I) {
         let fold = |a: f32, b: f32| match MAX {
             true if b > a || b.is_nan() => b,
             true => a,
             false => a + b,
         };
-        let neutral = if MAX { f32::NEG_INFINITY } else { 0.0 };
+        let (ops, neutral) = (isa.f32(), if MAX { f32::NEG_INFINITY } else { 0.0 });
         let mut lanes = [neutral; 64];
         let is_row = self.stride == 1;
         let results = if is_row { &mut lanes[..self.slices.len().min(64)] } else { &mut *self.out };
         results.fill(neutral);
         for slice in self.slices.chunks(if is_row { results.len() } else { self.stride }) {
-            for (result, &x) in results.iter_mut().zip(slice) {
-                *result = fold(*result, x);
+            // Of a plain loop the compiler would make masked stores, which are slow on AMD's processors.
+            let whole = slice.len().min(results.len()) / ops.len() * ops.len();
+            for (result, x) in results[..whole].chunks_exact_mut(ops.len()).zip(slice.chunks_exact(ops.len())) {
+                let (a, b) = (ops.load(result), ops.load(x));
+                ops.store(if MAX { greater(isa, a, b) } else { ops.add(a, b) }, result);
             }
+            results[whole..].iter_mut().zip(&slice[whole..]).for_each(|(result, &x)| *result = fold(*result, x));
         }
         if is_row {
             self.out[0] = results.iter().copied().fold(neutral, fold);

@@ -4,11 +4,16 @@ use std::array;
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 
+use rten_simd::ops::BitOps;
+use rten_simd::{Isa, SimdOp};
+
 use crate::runtime::elements::{self, Float};
 use crate::runtime::{sizes, threads};
 
-const LANES: usize = 8; // walks that take their steps in turn, so that none waits for its loads
-const BLOCK: usize = 16 * LANES; // rows that go down one tree before the next
+const LANES: usize = 8; // rows that take their steps in turn, so that none waits for its loads
+const GROUPS: usize = 8; // of rows, that go down one tree before the next
+const TREES: usize = 20; // that a single row goes down in turn
+const HEAD: usize = 7; // slots at the top of a tree, with each of which all rows are compared
 const LEAST_WORK: usize = 1 << 13; // steps that are worth a task
 const MOST_CUTS: usize = 3; // for one fork
 
@@ -49,30 +54,32 @@ impl<T: Float> Fork<T> {
         };
         let if_nan = if self.missing_is_true || is_negated { yes } else { no };
         if cuts.first().is_none_or(|&(_, lowest)| lowest != if_nan && rest != if_nan) {
-            cuts.insert(0, (one, if_nan));
+            cuts.insert(0, (T::LEAST_KEY + one, if_nan));
         }
         let nan_is_high = cuts[0].1 != if_nan;
         (cuts, rest, nan_is_high)
     }
 }
 
-/// A key below the threshold leads to the slot after `next`. A leaf has the threshold 0, and is its own `next`.
+/// A key below the threshold leads to the slot after `next`. A leaf has the least threshold, and is its own `next`.
 #[derive(Clone, Copy)]
 struct Slot<K> {
     threshold: K,
     /// Where its key starts in a group of rows.
     column: u32,
     next: u32,
-    /// Where a leaf's votes start.
-    ballot: u32,
 }
 
 struct Tree {
     root: u32,
     /// The least and the greatest number of steps to a leaf.
     depths: [usize; 2],
+    /// Where its first slots end, and the steps that are left after those.
+    head: (u32, [usize; 2]),
     /// Those that its leaves vote for. Boosted trees have one each, however many classes there are.
     targets: Range<usize>,
+    /// Where its votes start. Each of its slots has one for each of those targets.
+    votes: usize,
 }
 
 pub struct Trees<T: Float> {
@@ -102,13 +109,23 @@ impl<T: Float> Trees<T> {
             let leaves = all.add_slots(forks, root, &mut columns);
             let voted = |target: &usize| leaves.iter().any(|(_, leaf)| votes[leaf * targets + target] != no_vote);
             let Some((first, last)) = (0..targets).find(voted).zip((0..targets).rfind(voted)) else { continue };
+            let (first_vote, width) = (all.votes.len(), last + 1 - first);
+            all.votes.resize(first_vote + (all.slots.len() - start) * width, no_vote);
             for (slot, leaf) in leaves {
-                all.slots[slot].ballot = small(all.votes.len());
-                all.votes.extend(&votes[leaf * targets..][first..=last]);
+                let own = &votes[leaf * targets + first..][..width];
+                all.votes[first_vote + (slot - start) * width..][..width].copy_from_slice(own);
             }
-            let depths = all.depths(start, depth * MOST_CUTS);
-            all.trees.push(Tree { root: small(start), depths, targets: first..last + 1 });
-            all.steps += depths[1] + last + 1 - first;
+            let head = start..all.slots.len().min(start + HEAD);
+            let below = head.clone().fold(vec![start], |level, fork| all.descend(level, |slot| slot == fork));
+            let [depths, rest] = [vec![start], below].map(|level| all.depths(level, depth * MOST_CUTS));
+            all.trees.push(Tree {
+                root: small(start),
+                depths,
+                head: (small(head.end), rest),
+                targets: first..last + 1,
+                votes: first_vote,
+            });
+            all.steps += depths[1] + width;
         }
         all
     }
@@ -120,7 +137,7 @@ impl<T: Float> Trees<T> {
         root: usize,
         columns: &mut HashMap<(usize, bool), usize>,
     ) -> Vec<(usize, usize)> {
-        let leaf = |slot| Slot { threshold: T::Key::from(0), column: 0, next: small(slot), ballot: 0 };
+        let leaf = |slot| Slot { threshold: T::LEAST_KEY, column: 0, next: small(slot) };
         let (mut pending, mut placed) = (VecDeque::from([(self.slots.len(), root)]), HashMap::new());
         let mut leaves = Vec::new();
         self.slots.push(leaf(self.slots.len()));
@@ -142,7 +159,7 @@ impl<T: Float> Trees<T> {
             });
             for (threshold, below) in cuts {
                 let next = self.slots.len();
-                self.slots[slot] = Slot { threshold, column: small(column * LANES), next: small(next), ballot: 0 };
+                self.slots[slot] = Slot { threshold, column: small(column * LANES), next: small(next) };
                 self.slots.extend([leaf(next), leaf(next + 1)]);
                 pending.push_back((next + 1, below));
                 slot = next;
@@ -152,20 +169,32 @@ impl<T: Float> Trees<T> {
         leaves
     }
 
-    fn depths(&self, root: usize, most: usize) -> [usize; 2] {
-        let (mut level, mut least) = (vec![root], usize::MAX);
+    fn is_leaf(&self, slot: usize) -> bool {
+        self.slots[slot].threshold == T::LEAST_KEY
+    }
+
+    /// `level`, with the children of the chosen forks in their place.
+    fn descend(&self, level: Vec<usize>, is_chosen: impl Fn(usize) -> bool) -> Vec<usize> {
+        let children = |slot: usize| match self.slots[slot].next as usize {
+            next if is_chosen(slot) && !self.is_leaf(slot) => [next, next + 1],
+            _ => [slot; 2],
+        };
+        let mut level: Vec<_> = level.into_iter().flat_map(children).collect();
+        level.sort_unstable();
+        level.dedup();
+        level
+    }
+
+    fn depths(&self, mut level: Vec<usize>, most: usize) -> [usize; 2] {
+        let mut least = usize::MAX;
         for depth in 0..=most {
-            let forks = level.iter().filter(|&&slot| self.slots[slot].threshold != T::Key::from(0));
-            let mut next: Vec<_> = forks.map(|&slot| self.slots[slot].next as usize).collect();
-            if next.len() < level.len() {
+            if level.extract_if(.., |slot| self.is_leaf(*slot)).count() > 0 {
                 least = least.min(depth);
             }
-            if next.is_empty() {
+            if level.is_empty() {
                 return [least, depth];
             }
-            next.sort_unstable();
-            next.dedup();
-            level = next.into_iter().flat_map(|slot| [slot, slot + 1]).collect();
+            level = self.descend(level, |_| true);
         }
         panic!("a tree is deeper than the model says");
     }
@@ -173,16 +202,16 @@ impl<T: Float> Trees<T> {
     /// `[rows, targets]`: the votes for each row of `x`, combined in the order of the trees.
     pub fn scores(&self, x: &[T], features: usize, combine: impl Fn(T, T) -> T + Sync) -> Vec<T> {
         let rows = x.len() / features;
-        let tasks = (rows.saturating_mul(self.steps) / LEAST_WORK).clamp(1, rows);
-        let height = if tasks == 1 { rows } else { rows.div_ceil(tasks.min(threads::count())) };
-        let size = height.next_multiple_of(if height > LANES { LANES } else { 1 }).min(BLOCK) * self.targets;
+        let height = rows.div_ceil((rows.saturating_mul(self.steps) / LEAST_WORK).clamp(1, threads::count()));
+        let size = height.next_multiple_of(if height > LANES { LANES } else { 1 }).min(GROUPS * LANES) * self.targets;
         elements::filled(sizes::product(&[rows, self.targets]), self.no_vote, size, &|first, scores| {
             let rows = scores.len() / self.targets;
             let keys = self.keys(&x[first / self.targets * features..][..rows * features], features);
-            let (together, alone) = scores.split_at_mut(rows / LANES * LANES * self.targets);
-            self.vote_by_rows(&keys, together, &combine);
-            for (lane, scores) in alone.chunks_mut(self.targets).enumerate() {
-                self.vote_by_trees(&keys[rows / LANES * LANES * self.columns.len() + lane..], scores, &combine);
+            if rows > LANES / 2 {
+                return ByRows { forest: self, keys: &keys, scores, combine: &combine }.dispatch();
+            }
+            for (lane, scores) in scores.chunks_mut(self.targets).enumerate() {
+                self.vote_by_trees(&keys[lane..], scores, &combine);
             }
         })
     }
@@ -190,79 +219,145 @@ impl<T: Float> Trees<T> {
     /// `[groups, columns, LANES]`
     fn keys(&self, x: &[T], features: usize) -> Vec<T::Key> {
         let group = self.columns.len() * LANES;
-        let mut keys = vec![T::Key::from(0); x.len().div_ceil(features * LANES) * group];
-        for (number, row) in x.chunks(features).enumerate() {
-            let keys = keys[number / LANES * group + number % LANES..].iter_mut().step_by(LANES);
-            for (&(feature, nan_is_high), key) in self.columns.iter().zip(keys) {
-                *key = row[feature].key().unwrap_or(if nan_is_high { T::GREATEST_KEY } else { T::Key::from(0) });
+        let mut keys = vec![T::LEAST_KEY; x.len().div_ceil(features * LANES) * group];
+        for (rows, keys) in x.chunks(features * LANES).zip(keys.chunks_mut(group)) {
+            for (lane, row) in rows.chunks(features).enumerate() {
+                for (&(feature, nan_is_high), keys) in self.columns.iter().zip(keys.as_chunks_mut::<LANES>().0) {
+                    let if_nan = if nan_is_high { T::GREATEST_KEY } else { T::LEAST_KEY };
+                    keys[lane % LANES] = row[feature].key().unwrap_or(if_nan);
+                }
             }
         }
         keys
     }
 
-    /// Whole groups of rows go down one tree.
-    fn vote_by_rows(&self, keys: &[T::Key], scores: &mut [T], combine: impl Fn(T, T) -> T) {
-        for tree in if scores.is_empty() { &[] } else { &self.trees[..] } {
-            let (mut keys, mut scores) = (keys, &mut *scores);
-            while let Some((group, rest)) = scores.split_at_mut_checked(LANES * self.targets) {
-                let ballots = self.walk::<1>([tree.root; LANES], tree.depths, keys);
-                for (lane, ballot) in ballots.into_iter().enumerate() {
-                    self.vote(tree, ballot, &mut group[lane * self.targets..], &combine);
-                }
-                (keys, scores) = (&keys[LANES * self.columns.len()..], rest);
-            }
-        }
-    }
-
-    /// One row goes down several trees.
+    /// One row goes down several trees at a time.
     fn vote_by_trees(&self, keys: &[T::Key], scores: &mut [T], combine: impl Fn(T, T) -> T) {
-        for trees in self.trees.chunks(LANES) {
+        for trees in self.trees.chunks(TREES) {
             let widen = |[least, most]: [usize; 2], tree: &Tree| [least.min(tree.depths[0]), most.max(tree.depths[1])];
-            let roots = array::from_fn(|lane| trees.get(lane).unwrap_or(&trees[0]).root);
-            for (tree, ballot) in
-                trees.iter().zip(self.walk::<0>(roots, trees.iter().fold([usize::MAX, 0], widen), keys))
-            {
-                self.vote(tree, ballot, scores, &combine);
+            let mut lanes = array::from_fn(|lane| trees.get(lane).unwrap_or(&trees[0]).root);
+            self.walk::<TREES, 0>(&mut lanes, trees.iter().fold([usize::MAX, 0], widen), keys);
+            if let [score] = scores {
+                let votes =
+                    trees.iter().zip(lanes).map(|(tree, leaf)| self.votes[tree.votes + (leaf - tree.root) as usize]);
+                *score = votes.fold(*score, &combine);
+                continue;
+            }
+            for (tree, leaf) in trees.iter().zip(lanes) {
+                self.vote(tree, leaf, scores, &combine);
             }
         }
     }
 
     #[inline(always)]
-    fn vote(&self, tree: &Tree, ballot: u32, scores: &mut [T], combine: impl Fn(T, T) -> T) {
-        if let (1, score) = (tree.targets.end - tree.targets.start, &mut scores[tree.targets.start]) {
-            *score = combine(*score, self.votes[ballot as usize]);
+    fn vote(&self, tree: &Tree, leaf: u32, scores: &mut [T], combine: impl Fn(T, T) -> T) {
+        let targets = &tree.targets;
+        let ballot = tree.votes + (leaf - tree.root) as usize * targets.len();
+        if targets.len() == 1 {
+            scores[targets.start] = combine(scores[targets.start], self.votes[ballot]);
             return;
         }
-        for (score, &vote) in scores[tree.targets.clone()].iter_mut().zip(&self.votes[ballot as usize..]) {
+        for (score, &vote) in scores[targets.clone()].iter_mut().zip(&self.votes[ballot..]) {
             *score = combine(*score, vote);
         }
     }
 
-    /// The ballots of the leaves that are reached from these trees' roots. Each lane's keys are `STRIDE` further on.
+    /// Takes each lane from a slot to a leaf. Its keys lie `STRIDE` after those of the lane before.
     #[inline(always)]
-    fn walk<const STRIDE: usize>(
+    fn walk<const N: usize, const STRIDE: usize>(
         &self,
-        roots: [u32; LANES],
+        lanes: &mut [u32; N],
         [least, most]: [usize; 2],
         keys: &[T::Key],
-    ) -> [u32; LANES] {
-        assert!((self.columns.len() - 1) * LANES + (LANES - 1) * STRIDE < keys.len());
-        // SAFETY: `add_slots` has made each root, each `next`, and the slot after it unless the threshold is 0.
+    ) {
+        assert!((self.columns.len() - 1) * LANES + (N - 1) * STRIDE < keys.len());
+        // SAFETY: a lane is at a root, at a `next`, or after the `next` of a fork; `add_slots` has made all of those.
         let slot = |at: u32| unsafe { self.slots.get_unchecked(at as usize) };
-        let step = |lanes: [u32; LANES]| -> [u32; LANES] {
-            array::from_fn(|lane| {
-                let Slot { threshold, column, next, .. } = *slot(lanes[lane]);
+        let step = |lanes: &mut [u32; N]| {
+            for (lane, at) in lanes.iter_mut().enumerate() {
+                let Slot { threshold, column, next, .. } = *slot(*at);
                 // SAFETY: the assertion covers the last column.
-                next + u32::from(unsafe { *keys.get_unchecked(column as usize + lane * STRIDE) } < threshold)
-            })
+                *at = next + u32::from(unsafe { *keys.get_unchecked(column as usize + lane * STRIDE) } < threshold);
+            }
         };
-        let mut lanes = (0..least).fold(roots, |lanes, _| step(lanes));
+        (0..least).for_each(|_| step(lanes));
         for _ in 0..(most - least).div_ceil(2) {
-            lanes = step(step(lanes));
+            step(lanes);
+            step(lanes);
             if lanes.iter().all(|&at| slot(at).next == at) {
                 break;
             }
         }
-        lanes.map(|at| slot(at).ballot)
     }
+}
+
+/// Groups of rows go down one tree at a time.
+struct ByRows<'a, T: Float, F> {
+    forest: &'a Trees<T>,
+    keys: &'a [T::Key],
+    scores: &'a mut [T],
+    combine: F,
+}
+
+impl<T: Float, F: Fn(T, T) -> T> SimdOp for ByRows<'_, T, F> {
+    type Output = ();
+
+    #[inline(always)]
+    fn eval<I: Isa>(self, isa: I) {
+        let Self { forest, keys, scores, combine } = self;
+        let (size, targets) = (forest.columns.len() * LANES, forest.targets);
+        let (count, mut groups) = (keys.len() / size, [[0; LANES]; GROUPS]);
+        for (number, tree) in forest.trees.iter().enumerate() {
+            if let Some(next) = forest.trees.get(number + 1) {
+                fetch(isa, &forest.slots[next.root as usize..], (next.root - tree.root) as usize);
+                fetch(isa, &forest.votes[next.votes..], next.votes - tree.votes);
+            }
+            let (end, rest) = tree.head;
+            groups.fill([tree.root; LANES]);
+            for (here, slot) in (tree.root..).zip(&forest.slots[tree.root as usize..end as usize]) {
+                let column = &keys[slot.column as usize..];
+                for (number, lanes) in groups[..count].iter_mut().enumerate() {
+                    *lanes = past(
+                        here,
+                        *slot,
+                        *lanes,
+                        column[number * size..].first_chunk().expect("a column has all lanes"),
+                    );
+                }
+            }
+            for (number, lanes) in groups[..count].iter_mut().enumerate() {
+                forest.walk::<LANES, 1>(lanes, rest, &keys[number * size..]);
+            }
+            let leaves = groups.as_flattened();
+            if targets == 1 {
+                let (own, root) = (&forest.votes[tree.votes..], tree.root);
+                let votes = leaves.iter().map(|&leaf| own[(leaf - root) as usize]);
+                scores.iter_mut().zip(votes).for_each(|(score, vote)| *score = combine(*score, vote));
+                continue;
+            }
+            for (scores, &leaf) in scores.chunks_mut(targets).zip(leaves) {
+                forest.vote(tree, leaf, scores, &combine);
+            }
+        }
+    }
+}
+
+/// Brings the start of a tree into the cache. Trees are alike, so `count` is the size of the one before.
+#[inline(always)]
+fn fetch<I: Isa, T>(isa: I, items: &[T], count: usize) {
+    for offset in (0..(count * size_of::<T>()).min(2048)).step_by(64) {
+        isa.f32().prefetch(items.as_ptr().wrapping_byte_add(offset).cast());
+    }
+}
+
+/// Takes those lanes a step on that are at this slot. Near the root, that is faster, because it works on vectors.
+#[inline(always)]
+fn past<K: Copy + Ord>(here: u32, slot: Slot<K>, lanes: [u32; LANES], keys: &[K; LANES]) -> [u32; LANES] {
+    // Without a choice between the old and the new, the compiler makes no masked store.
+    let ahead = slot.next.wrapping_sub(here);
+    array::from_fn(|k| {
+        lanes[k].wrapping_add(
+            u32::from(lanes[k] == here).wrapping_neg() & ahead.wrapping_add(u32::from(keys[k] < slot.threshold)),
+        )
+    })
 }

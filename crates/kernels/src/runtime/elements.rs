@@ -47,9 +47,10 @@ pub fn filled<T: Copy + Send>(len: usize, first: T, size: usize, task: &(dyn Fn(
 
 pub trait Float: Element + bytemuck::Pod + PartialOrd + std::ops::Add<Output = Self> {
     type Key: Copy + Ord + Send + Sync + From<u8> + std::ops::Add<Output = Self::Key>;
+    const LEAST_KEY: Self::Key;
     const GREATEST_KEY: Self::Key;
 
-    /// Keys have the order of the numbers, and lie strictly between 1 and the greatest. NaN has none.
+    /// Keys have the order of the numbers, and lie far from the least and the greatest. NaN has none.
     fn key(self) -> Option<Self::Key>;
 }
 
@@ -57,19 +58,20 @@ macro_rules! floats {
     ($($float:ty, $key:ty;)*) => {$(
         impl Float for $float {
             type Key = $key;
+            const LEAST_KEY: $key = <$key>::MIN;
             const GREATEST_KEY: $key = <$key>::MAX;
 
             #[inline(always)]
             fn key(self) -> Option<$key> {
                 // Adding 0 takes the sign from a zero.
-                let (bits, sign) = ((self + 0.0).to_bits(), <$key>::MAX / 2 + 1);
-                (!self.is_nan()).then_some(if bits < sign { bits | sign } else { !bits })
+                let bits = (self + 0.0).to_bits() as $key;
+                (!self.is_nan()).then_some(if bits < 0 { bits ^ <$key>::MAX } else { bits })
             }
         }
     )*};
 }
 
 floats! {
-    f32, u32;
-    f64, u64;
+    f32, i32;
+    f64, i64;
 }
