@@ -152,6 +152,11 @@ def benchmark(result: "Benchmark") -> Lines:
         times = "".join(f"{ms:10.3f}" for ms in (t.load_ms, t.p50_ms, t.p90_ms, t.p99_ms))
         yield f"{name:12}{times}{'-' if t.peak_mb is None else round(t.peak_mb):>10}{t.calls:10}"
     yield f"A call takes {result.ratio:.2f} times onnxruntime's time with its {result.provider}."
+    if steps := result.generation:
+        speeds = (
+            f"{steps.burn_per_second:,.1f} {steps.unit} a second, and onnxruntime {steps.onnxruntime_per_second:,.1f}"
+        )
+        yield f"Over {steps.count} {steps.unit} from an empty state, Burn makes {speeds}."
     for row in result.profile[:MOST_ROWS]:
         yield f"{row.share:6.1%}{row.ms:10.3f} ms  {row.operation:16}{row.layer}"
 

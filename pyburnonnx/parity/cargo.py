@@ -8,11 +8,13 @@ from pathlib import Path
 from pyburnonnx._runner import build as cargo_build
 from pyburnonnx._runner import kernel_sources
 from pyburnonnx.compiler import Conversion
+from pyburnonnx.emit.interface.fields import Fields
 from pyburnonnx.errors import BuildError
 from pyburnonnx.files import Content, write_files
 from pyburnonnx.parity import cache
 from pyburnonnx.progress import report
 from pyburnonnx.settings import Backend, BurnVersion, LoadStrategy
+from pyburnonnx.targets.target import Target
 from rust_templates import render
 
 
@@ -27,9 +29,12 @@ def kernel_crate(folder: Path) -> dict[Path, Content]:
 
 
 def build_program(
-    conversions: Sequence[Conversion], executable: Path, backend: Backend, optimised: bool
+    conversions: Sequence[Conversion], executable: Path, backend: Backend, optimised: bool, steps: bool = False
 ) -> dict[int, str]:
-    """Returns rustc's errors for each model that it rejected; the program serves the others."""
+    """Returns rustc's errors for each model that it rejected; the program serves the others.
+
+    With `steps`, it can also take each through several steps of `try_forward`; they must all have a state.
+    """
     require_cargo()
     burn = conversions[0].settings.burn
     # Used or not: their dependencies change the features of Burn's, and Burn would be compiled twice.
@@ -38,7 +43,7 @@ def build_program(
     context = {"burn": burn.value, "backend": backend.value, "kernels": kernels, "optimised": optimised}
     others = {name for conversion in conversions for name in conversion.crates()}
     sources: dict[Path, Content] = {
-        crate / f"src/models/m{k}.rs": c.rust(strategy=LoadStrategy.FILE, named_values=False)
+        crate / f"src/models/m{k}.rs": c.rust(strategy=LoadStrategy.FILE, named_values=steps)
         for k, c in enumerate(conversions)
     }
     sources |= {
@@ -46,11 +51,12 @@ def build_program(
         crate / "src/wire.rs": render("runner/wire.rs.j2", **context),
     }
     rejected: dict[int, str] = {}
+    stepping = {k: Fields(c.program, Target(c.settings)) for k, c in enumerate(conversions) if steps}
     with cache.locked():
         _update(sources | (kernel_crate(crate / "kernels") if kernels else {}))
         while True:
             models = {k: c.program for k, c in enumerate(conversions) if k not in rejected}
-            _update({crate / "src/main.rs": render("runner/main.rs.j2", models=models, **context)})
+            _update({crate / "src/main.rs": render("runner/main.rs.j2", models=models, stepping=stepping, **context)})
             build = cargo_build(crate, cache.folder() / "target", lambda name: report(f"compiling Rust: {name}"))
             if build.executable and not build.failure:
                 shutil.copy(build.executable, executable)

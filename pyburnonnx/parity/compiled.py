@@ -12,7 +12,8 @@ from pyburnonnx._runner import Program
 from pyburnonnx.compiler import Conversion
 from pyburnonnx.errors import BuildError, ModelPanicError, UsageError, printable, quoted
 from pyburnonnx.files import write_files
-from pyburnonnx.ir.dtypes import Array
+from pyburnonnx.ir.dtypes import I64, Array
+from pyburnonnx.ir.program import Port
 from pyburnonnx.parity import cache, wire
 from pyburnonnx.parity.cargo import build_program
 from pyburnonnx.parity.values import Values
@@ -37,6 +38,7 @@ class CompiledModel:
 
     def __init__(self, conversion: Conversion, folder: "tempfile.TemporaryDirectory[str]", number: int) -> None:
         self.inputs, self.outputs = conversion.program.inputs, conversion.program.outputs
+        self._outputs_in_state = {x.output for x in conversion.program.state.values}
         self._folder, self._number = folder, number
         self._weights = Path(folder.name) / f"m{number}.bpk"
         self._program: Program | None = None
@@ -59,28 +61,47 @@ class CompiledModel:
         # A program that was interrupted may still answer, so it is kept only after a whole exchange.
         program, self._program = self._program, None
         program = program or Program(Path(self._folder.name) / "program", [str(self._number), str(self._weights)])
-        try:
-            reply = msgpack.unpackb(program.call(msgpack.packb(request)), strict_map_key=False)
-        except ChildProcessError as error:
-            raise ModelPanicError(f"the model's program died: {error}") from None
+        reply = _exchange(program, request)
         self._program = program
         outputs = {port.name: wire.decode(value, port) for port, value in zip(self.outputs, reply["outputs"])}
         probes = {k: wire.decode_tensor(value["Tensor"]) for k, value in reply["probes"].items()}
         panic = reply["panic"] and printable(" ".join(reply["panic"].split()))
         return Measurement(**reply | {"outputs": outputs, "probes": probes, "panic": panic})
 
+    def step(self, batch: int, steps: Sequence[Mapping[str, object]]) -> tuple[list[float], Values]:
+        """For a model compiled with `steps`: the seconds of each from an empty `State`, and the last one's outputs."""
+        inputs = [[wire.encode(step[port.name], port) for port in self.inputs if port.name in step] for step in steps]
+        size = wire.encode(batch, Port("batch", I64, ()))
+        program = Program(Path(self._folder.name) / "program", [f"steps of {self._number}", str(self._weights)])
+        for count in (1, len(inputs)):  # the first step packs the weights
+            request = {"inputs": [size, *({"Sequence": step} for step in inputs[:count])], "seconds": 0.0}
+            reply = _exchange(program, request)
+            if reply["panic"] is not None:
+                raise ModelPanicError(f"the model panicked: {printable(' '.join(reply['panic'].split()))}")
+        seconds, outputs = (part["Sequence"] for part in reply["outputs"])
+        ports = [port for k, port in enumerate(self.outputs) if k not in self._outputs_in_state]
+        last = {port.name: wire.decode(value, port) for port, value in zip(ports, outputs)}
+        return [float(wire.decode_tensor(x["Tensor"])) for x in seconds], last
+
     def close(self) -> None:
         """End its program. A later call starts it again."""
         self._program = None
 
 
+def _exchange(program: Program, request: object) -> dict[str, Any]:
+    try:
+        return dict(msgpack.unpackb(program.call(msgpack.packb(request)), strict_map_key=False))
+    except ChildProcessError as error:
+        raise ModelPanicError(f"the model's program died: {error}") from None
+
+
 def compile_all(
-    conversions: Sequence[Conversion], backend: Backend = Backend.FLEX, optimised: bool = False
+    conversions: Sequence[Conversion], backend: Backend = Backend.FLEX, optimised: bool = False, steps: bool = False
 ) -> list[CompiledModel | BuildError]:
     """One crate holds them all. Burn is always optimised; `optimised` is for the models' own code."""
     (cache.folder() / "programs").mkdir(parents=True, exist_ok=True)
     folder = tempfile.TemporaryDirectory(dir=cache.folder() / "programs", ignore_cleanup_errors=True)
-    rejected = build_program(conversions, Path(folder.name) / "program", backend, optimised)
+    rejected = build_program(conversions, Path(folder.name) / "program", backend, optimised, steps)
     return [
         BuildError(f"the generated Rust does not compile:\n{rejected[k]}")
         if k in rejected
@@ -89,9 +110,11 @@ def compile_all(
     ]
 
 
-def compile_one(conversion: Conversion, backend: Backend = Backend.FLEX, optimised: bool = False) -> CompiledModel:
+def compile_one(
+    conversion: Conversion, backend: Backend = Backend.FLEX, optimised: bool = False, steps: bool = False
+) -> CompiledModel:
     """Like `compile_all`, but Rust that does not compile raises its error."""
-    (result,) = compile_all([conversion], backend, optimised)
+    (result,) = compile_all([conversion], backend, optimised, steps)
     if isinstance(result, BuildError):
         raise result
     return result

@@ -4,8 +4,10 @@ import multiprocessing
 import re
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -18,13 +20,16 @@ from pyburnonnx.ir.ops import Helper
 from pyburnonnx.ir.program import Program
 from pyburnonnx.ir.values import Tensor
 from pyburnonnx.parity.cargo import require_cargo
-from pyburnonnx.parity.compiled import Measurement, compile_one
+from pyburnonnx.parity.compiled import CompiledModel, Measurement, compile_one
 from pyburnonnx.parity.reference import ON_CPU, Reference
 from pyburnonnx.parity.samples import Inputs, with_results
 from pyburnonnx.parity.values import shape_of
 from pyburnonnx.progress import report
 from pyburnonnx.settings import Backend, Settings
+from pyburnonnx.workbench import stepping
 from pyburnonnx.workbench.verification import GivenInputs, given_inputs
+
+FEWEST_CALLS = 3
 
 
 @dataclass
@@ -51,6 +56,16 @@ class LayerTime:
 
 
 @dataclass
+class Generation:
+    """Steps from an empty state, each of which takes the state of the one before."""
+
+    unit: str  # "tokens" for a model with a cache, or else "steps"
+    count: int  # in each row of the batch
+    burn_per_second: float
+    onnxruntime_per_second: float
+
+
+@dataclass
 class Benchmark:
     shapes: dict[str, list[int]]
     burn: Timing
@@ -58,6 +73,7 @@ class Benchmark:
     ratio: float  # of the medians
     profile: list[LayerTime]
     provider: str = ON_CPU  # on which onnxruntime ran
+    generation: Generation | None = None  # of a model with state
 
 
 def bench(
@@ -66,43 +82,73 @@ def bench(
     conversion = convert(source, settings)
     require_cargo()
     feed, _ = with_results(given_inputs(inputs, conversion)[:1], conversion, Reference(source), 1)[0]
-    measured = _measure(conversion, backend, feed, seconds)
+    model = compile_one(conversion, backend, optimised=True, steps=stepping.can_step(conversion.program))
+    measured = _measure(model, feed, seconds)
     burn = Timing.of(measured.load_seconds, measured.call_seconds, measured.peak_bytes)
     report("timing onnxruntime")
     # In a process of its own, so that its memory can be told from ours.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         reference, provider = pool.submit(_time_onnxruntime, source, feed, seconds, backend).result()
+    generation = _generate(model, conversion.program, source, backend, feed, seconds)
     layers = _profile(conversion, backend, feed, seconds) if profile else []
     shapes = {name: shape_of(value) for name, value in feed.items()}
-    return Benchmark(shapes, burn, reference, burn.p50_ms / reference.p50_ms, layers, provider)
+    return Benchmark(shapes, burn, reference, burn.p50_ms / reference.p50_ms, layers, provider, generation)
 
 
-def _measure(conversion: Conversion, backend: Backend, feed: Inputs, seconds: float) -> Measurement:
-    model = compile_one(conversion, backend, optimised=True)
+def _measure(model: CompiledModel, feed: Inputs, seconds: float) -> Measurement:
     report("timing the model")
     measured = model.measure(feed, max(seconds, 1e-9))
+    model.close()
     if measured.panic is not None:
         raise ModelPanicError(f"the model panicked: {measured.panic}")
     return measured
 
 
-def _memory(field: str) -> int | None:
+def _generate(
+    model: CompiledModel, program: Program, source: ModelSource, backend: Backend, feed: Inputs, seconds: float
+) -> Generation | None:
+    """Both take as many steps as onnxruntime does in the time."""
+    if not stepping.can_step(program):
+        return None
+    report("stepping through the state")
+    reference, theirs = Reference(source, optimised=True, on_gpu=backend is not Backend.FLEX), list[float]()
+    reference.run(feed)
+    for spent, _ in stepping.step_onnxruntime(program, reference, feed):
+        theirs.append(spent)
+        if len(theirs) >= FEWEST_CALLS and sum(theirs) > seconds:
+            break
+    del reference  # with its threads
+    if not theirs:
+        return None
+    steps = list(islice(stepping.step_inputs(program, feed), len(theirs)))
+    ours, _ = model.step(stepping.batch_size(program, feed), steps)
+    unit = "tokens" if stepping.has_cache(program) else "steps"
+    return Generation(unit, len(steps), len(ours) / sum(ours), len(theirs) / sum(theirs))
+
+
+def call_seconds(call: Callable[[], object], seconds: float) -> list[float]:
+    """Of each call, after one that is not timed."""
+    call()
+    deadline, calls = time.perf_counter() + seconds, list[float]()
+    while len(calls) < FEWEST_CALLS or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        call()
+        calls.append(time.perf_counter() - start)
+    return calls
+
+
+def process_memory(field: str) -> int | None:
     status = Path("/proc/self/status")
     found = re.search(rf"{field}:\s*(\d+) kB", status.read_text()) if status.exists() else None
     return int(found[1]) * 1024 if found else None
 
 
 def _time_onnxruntime(source: ModelSource, feed: Inputs, seconds: float, backend: Backend) -> tuple[Timing, str]:
-    before, start = _memory("VmRSS"), time.perf_counter()
+    before, start = process_memory("VmRSS"), time.perf_counter()
     reference = Reference(source, optimised=True, on_gpu=backend is not Backend.FLEX)
-    load_seconds, calls = time.perf_counter() - start, list[float]()
-    reference.run(feed)
-    deadline = time.perf_counter() + seconds
-    while len(calls) < 3 or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        reference.run(feed)
-        calls.append(time.perf_counter() - start)
-    peak = _memory("VmHWM")
+    load_seconds = time.perf_counter() - start
+    calls = call_seconds(lambda: reference.run(feed), seconds)
+    peak = process_memory("VmHWM")
     return Timing.of(load_seconds, calls, peak and before and peak - before), reference.provider
 
 
@@ -118,7 +164,8 @@ def _profile(conversion: Conversion, backend: Backend, feed: Inputs, seconds: fl
                 scope = node.origin.scope if node.origin else ()
                 labels.append((".".join("*" if part.isdigit() else part for part in scope), node.op.name))
 
-    measured = _measure(convert(conversion.model, conversion.settings, flat=add_ticks), backend, feed, seconds)
+    model = compile_one(convert(conversion.model, conversion.settings, flat=add_ticks), backend, optimised=True)
+    measured = _measure(model, feed, seconds)
     totals = defaultdict[tuple[str, str], float](float)
     for k, spent in measured.ticks.items():
         totals[labels[k]] += spent

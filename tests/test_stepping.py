@@ -1,0 +1,31 @@
+"""What `bench` times for a model with state."""
+
+from itertools import islice
+
+import pyburnonnx
+from pyburnonnx.compiler import convert
+from pyburnonnx.modelgen import settings_from
+from pyburnonnx.parity.compare import compare
+from pyburnonnx.parity.compiled import compile_all
+from pyburnonnx.parity.reference import Reference
+from pyburnonnx.parity.samples import made_up
+from pyburnonnx.workbench import stepping
+from tests.support import decoders
+
+
+def test_both_sides_take_the_same_steps():
+    models = [decoders.grouped(), decoders.merged(), decoders.recurrent()]
+    conversions = [convert(model, settings_from({"kernels": True})) for model in models]
+    for model, conversion, compiled in zip(models, conversions, compile_all(conversions, steps=True)):
+        program, feed = conversion.program, made_up(conversion, {})
+        theirs = list(islice(stepping.step_onnxruntime(program, Reference(model), feed), 4))
+        steps = list(islice(stepping.step_inputs(program, feed), 4))
+        seconds, outputs = compiled.step(stepping.batch_size(program, feed), steps)
+        assert len(theirs) == len(seconds) == 4
+        assert compare(outputs["logits"], theirs[-1][1]["logits"]).problem is None
+
+
+def test_bench_gives_tokens_a_second():
+    generation = pyburnonnx.bench(decoders.grouped(), seconds=0).generation
+    assert (generation.unit, generation.count) == ("tokens", 3)
+    assert min(generation.burn_per_second, generation.onnxruntime_per_second) > 0
