@@ -44,7 +44,7 @@ fn coupled(pairwise: &[f32], k: usize) -> Vec<f32> {
 /// Whether these rows take so many steps down the trees that it pays to read the trees back.
 fn is_worth_walking(x: &Tensor<2>, roots: &Tensor<2, Int>, depth: usize, votes: &Tensor<2>) -> bool {
     let ([rows, _], [_, trees], [nodes, targets]) = (x.dims(), roots.dims(), votes.dims());
-    rows * trees * (depth + targets) * 16 > nodes * (8 + targets) && on_flex(x)
+    rows.saturating_mul(trees * (depth + targets)) > nodes / 16 * (8 + targets) && on_flex(x)
 }
 
 // helper TreeFork

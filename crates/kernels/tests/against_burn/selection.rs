@@ -85,3 +85,13 @@ fn padding() {
         assert_close(kernels::pad(x.clone(), amounts, -7.0), x.pad(amounts, PadMode::Constant(-7.0)));
     });
 }
+
+#[test]
+fn nothing_to_select() {
+    let (x, none) =
+        (Tensor::<2>::ones([3, 4], &Device::default()), Tensor::<2, Int>::zeros([3, 0], &Device::default()));
+    assert_eq!(kernels::top_k(x.clone(), 1, 0).dims(), [3, 0]);
+    assert_eq!(kernels::bottom_k(x.clone().slice_dim(0, 1..1), 1, 2).dims(), [0, 2]);
+    assert_eq!(kernels::gather_elements(x.clone(), 1, none.clone()).dims(), [3, 0]);
+    assert_eq!(kernels::gather::<2, 2, 3, _>(x, 0, none).dims(), [3, 0, 4]);
+}
