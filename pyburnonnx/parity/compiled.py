@@ -66,7 +66,8 @@ class CompiledModel:
         outputs = {port.name: wire.decode(value, port) for port, value in zip(self.outputs, reply["outputs"])}
         probes = {k: wire.decode_tensor(value["Tensor"]) for k, value in reply["probes"].items()}
         panic = reply["panic"] and printable(" ".join(reply["panic"].split()))
-        return Measurement(**reply | {"outputs": outputs, "probes": probes, "panic": panic})
+        reply.update(outputs=outputs, probes=probes, panic=panic)
+        return Measurement(**reply)
 
     def step(self, batch: int, steps: Sequence[Mapping[str, object]]) -> tuple[list[float], Values]:
         """For a model compiled with `steps`: the seconds of each from an empty `State`, and the last one's outputs."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pyburnonnx.ir.control import If, Loop
 from pyburnonnx.ir.dtypes import BOOL, F32
 from pyburnonnx.ir.forest import Forest, Forks, Test
-from pyburnonnx.ir.graph import Argument, Block, Node, Variable
+from pyburnonnx.ir.graph import Argument, Block, Node, Op, Variable
 from pyburnonnx.ir.ops import Binary, Cast, Gather, Helper, Reduce, Unary
 from pyburnonnx.ir.scalars import Dim, Scalar
 from pyburnonnx.ir.values import Stored, Tensor
@@ -88,14 +88,16 @@ class _Level:
         passes = self._op(place.right) if isinstance(place, Binary) else None
         if not (isinstance(step, Gather) and isinstance(step.x, Stored) and isinstance(passes, Cast)):
             return None
-        tests, missing, comparison = list[Test](), None, None
+        tests, missing = list[Test](), None
+        comparison: Op | None = None
         for condition, only in map(self._restricted, self._alternatives(passes.x)):
             match self._op(condition):
                 case Unary("is_nan") if only is not None:
                     missing = only
                 case Unary("not", equal) if (comparison := self._op(equal)) and comparison.name == "equal":
                     tests.append(("not_equal", only))
-                case Binary("equal" | "lower" | "lower_equal" | "greater" | "greater_equal" as function) as comparison:
+                case Binary("equal" | "lower" | "lower_equal" | "greater" | "greater_equal" as function):
+                    comparison = self._op(condition)
                     tests.append((function, only))
                 case _:
                     return None
