@@ -6,6 +6,7 @@ from pyburnonnx.ir import layers, ops
 from pyburnonnx.ir.control import CheckShape, Dims, If, Link, Loop, Once, Require
 from pyburnonnx.ir.dtypes import BOOL, F32, DType
 from pyburnonnx.ir.graph import Argument, Block, Effect, Node, Op, Variable, variables
+from pyburnonnx.ir.levels import Dequantize
 from pyburnonnx.ir.modules import Call, CallEach, IfPresent, Setting, Submodule, callee, every_node
 from pyburnonnx.ir.printing import Printer
 from pyburnonnx.ir.scalars import Native, Scalar
@@ -111,7 +112,7 @@ def _expected_types(op: Op, node: Node) -> list[Type] | None:
             return [(BOOL, _rank(x))]
         case ops.Unary(_, x) | ops.Binary(_, x) | ops.Reduce(_, x) | ops.Pool(_, x) | ops.Concat([x, *_]):
             return [_type(x)]
-        case ops.Cast(x) | ops.IntegerLinear(x):
+        case ops.Cast(x) | ops.IntegerLinear(x) | Dequantize(x):
             return [(dtype, _rank(x))]
         case ops.ReshapeTo(x, shape):
             return [(x.dtype.on_device, len(shape))]

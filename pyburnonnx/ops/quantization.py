@@ -198,6 +198,12 @@ def conv_integer(
     group: int = 1,
     **geometry: Unpack[Geometry],
 ) -> Value:
+    return _convolve_integers(x, w, x_zero, w_zero, group, geometry, in_runs=True)
+
+
+def _convolve_integers(
+    x: Value, w: Value, x_zero: Value | None, w_zero: Value | None, group: int, geometry: Geometry, in_runs: bool
+) -> Value:
     check_channels(x, w, None, group)
     check.count("x_zero_point", x_zero, 1)
     check.count("w_zero_point", w_zero, 1, w.shape[0])
@@ -209,7 +215,7 @@ def conv_integer(
         return conv(channels, crop(weight, 1, start, stop), group=group, **geometry)
 
     run = _exact_run(w.shape[1], product(w.shape[2:]), _bounding(w, w_zero, per_filter), tuple(range(1, w.rank)))
-    return _exact_sum(product_of, w.shape[1], run)
+    return _exact_sum(product_of, w.shape[1], run) if in_runs else cast(product_of(0, w.shape[1]), I32)
 
 
 def requantized(sums: Value, scale: Value, y_scale: Value, y_zero: Value) -> Value:
@@ -246,7 +252,9 @@ def qlinear_conv(
     group: int = 1,
     **geometry: Unpack[Geometry],
 ) -> Value:
-    sums = conv_integer(x, w, x_zero, w_zero, group=group, **geometry)
+    # The kernels sum in integers. Layout 1's keys count the runs all the same, and they are joined later.
+    is_whole = builder().settings.kernels and builder().settings.weights_layout > 1 and _stays_quantised(w)
+    sums = _convolve_integers(x, w, x_zero, w_zero, group, geometry, in_runs=not is_whole)
     check.shape("bias", bias, w.shape[0])
     for name, part in {"x_scale": x_scale, "y_scale": y_scale, "y_zero_point": y_zero}.items():
         check.count(name, part, 1)

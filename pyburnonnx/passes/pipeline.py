@@ -15,6 +15,7 @@ from pyburnonnx.passes.simplify.chains import fuse_chains
 from pyburnonnx.passes.simplify.dead_code import remove_dead_code, uses_and_sizes
 from pyburnonnx.passes.simplify.forests import walk_with_helper, walk_with_kernels
 from pyburnonnx.passes.simplify.halves import compute_in_f32
+from pyburnonnx.passes.simplify.integers import keep_integers
 from pyburnonnx.passes.simplify.late_attention import drop_causal_masks, fuse_attention
 from pyburnonnx.passes.simplify.near_misses import near_misses
 from pyburnonnx.passes.simplify.once import can_keep_decoded, decode_once
@@ -147,6 +148,8 @@ def fuse(body: Block, tree: Tree | Layout, settings: Settings, growing: Containe
     for block in every_block(body):
         shorten_selections(block)
     _check(body, "replacing loops and selections")
+    keep_integers(every_block(body))
+    _check(body, "keeping integers")
     if can_keep_decoded(tree.weights().values()):
         for block in every_block(body):
             decode_once(block)

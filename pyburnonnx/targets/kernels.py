@@ -6,12 +6,15 @@ from pyburnonnx.ir.dtypes import F16, F32, DType
 from pyburnonnx.ir.graph import Op
 from pyburnonnx.ir.layers import Layer, LayerNorm
 from pyburnonnx.ir.values import Stored, Tensor
+from pyburnonnx.targets import levels
 from pyburnonnx.targets.burn import OPERATORS
 from pyburnonnx.targets.calls import as_call
 from pyburnonnx.targets.expression import Expression, Outputs, plain_holes, rust
 
 
 def spell(op: Op, outputs: Outputs) -> Expression | None:
+    if expression := levels.spell(op):
+        return expression
     match op, outputs:
         case Link() as link, _:
             return _ended(link, _step(link) or _layer(link.step))

@@ -25,4 +25,4 @@ use burn::tensor::{Bytes, DType, Distribution, Element, FloatDType, IndexingUpda
 use burn::tensor::{Slice, TensorCreationOptions};
 use burn_store::burn_pack::Error as PackError;
 use burn_store::{BurnpackStore, FloatCastAdapter, ModuleSnapshot};
-use pyburnonnx_kernels::{self as kernels, LazyLayer, Normalize, lazy};
+use pyburnonnx_kernels::{self as kernels, LazyLayer, Normalize, QuantizedWeight, lazy};

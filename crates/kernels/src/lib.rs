@@ -18,6 +18,7 @@ mod runtime {
     pub mod halves;
     pub mod held;
     pub mod lanes;
+    pub mod levels;
     pub mod memory;
     pub mod once;
     pub mod sizes;
@@ -30,11 +31,16 @@ mod runtime {
 mod fusion {
     pub mod lazy;
     pub mod program;
+    pub mod requantize;
+    pub mod rounding;
     pub mod term;
 }
 
 /// Matrix products, of floats and of narrow weights.
 mod products {
+    pub mod byte_panels;
+    pub mod byte_product;
+    pub mod byte_tile;
     pub mod dot;
     #[cfg_attr(target_arch = "x86_64", path = "instructions_x86.rs")]
     #[cfg_attr(target_arch = "aarch64", path = "instructions_arm.rs")]
@@ -53,6 +59,7 @@ mod products {
 /// The other layers of a network.
 mod layers {
     pub mod attention;
+    pub mod byte_windows;
     pub mod caches;
     pub mod cells;
     pub mod conv;
@@ -63,6 +70,7 @@ mod layers {
     pub mod movement;
     pub mod ranking;
     pub mod recurrent;
+    pub mod quantized_weight;
     pub mod reduce;
     pub mod rotary;
     pub mod rows;
@@ -85,6 +93,7 @@ pub use layers::modules::{LazyLayer, Normalize};
 pub use layers::movement::{cat, pad, upsample};
 pub use layers::ranking::{argmax, argmin, bottom_k, top_k};
 pub use layers::recurrent::{Direction, Recurrence, gru, lstm, relu_rnn, tanh_rnn};
+pub use layers::quantized_weight::*;
 pub use layers::reduce::{max_dim, mean_dim, sum_dim};
 pub use layers::rotary::rotary;
 pub use layers::rows::{group_norm, layer_norm, rms_norm, softmax, standardize};

@@ -9,6 +9,7 @@ from pyburnonnx.ir.control import Link
 from pyburnonnx.ir.dtypes import F32
 from pyburnonnx.ir.graph import Block, Node, Op, Variable, variables
 from pyburnonnx.ir.layers import Conv, ConvTranspose, GroupNorm, Linear
+from pyburnonnx.ir.levels import Quantize
 from pyburnonnx.ir.ops import Binary, Clamp, LeakyRelu, PackedLinear, Pool, QuantizedLinear, Standardize, Unary
 from pyburnonnx.ir.values import Tensor
 
@@ -22,6 +23,7 @@ UNARY_STEPS |= {"gelu", "gelu_tanh", "hard_swish", "relu", "sigmoid", "silu", "t
 def fuse_chains(block: Block) -> None:
     results = {node: result for node in block.nodes if (result := _f32_result(node)) is not None}
     steps = {node for node, result in results.items() if _is_step(node.op) and not _is_tiny(result)}
+    steps |= {node for node in results if isinstance(node.op, Quantize)}
     links = {node: result for node, result in results.items() if node in steps or _can_start_chain(node.op)}
     unstored = _unstored(block, links, steps)
     for node, result in links.items():
@@ -67,7 +69,7 @@ def _unstored(block: Block, links: dict[Node, Tensor], steps: set[Node]) -> set[
     lengths: Counter[Node] = Counter()
     for node, x in reversed(links.items()):
         end, *others = {ends.get(user) for user in users[x]} or {None}
-        if end and not others and x not in results and lengths[end] < LONGEST_CHAIN:
+        if end and not (others or x in results or isinstance(node.op, Quantize)) and lengths[end] < LONGEST_CHAIN:
             unstored.add(x)
         else:
             end = node

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from pyburnonnx.ir.control import Once
-from pyburnonnx.ir.dtypes import BOOL, F32, Array
+from pyburnonnx.ir.dtypes import BOOL, F32, I32, Array
 from pyburnonnx.ir.graph import Block, Effect, Node, Variable
 from pyburnonnx.ir.layers import counts_as_layer
+from pyburnonnx.ir.levels import QuantizedWeight
 from pyburnonnx.ir.values import Stored, Tensor
 
 MOST_WEIGHTS = 2**28  # elements in a model; beyond, their decoded copies would take gigabytes
@@ -38,7 +39,8 @@ def decode_once(block: Block) -> None:
 
 def _is_plain(node: Node) -> bool:
     gives_tensor = len(node.outputs) == 1 and isinstance(node.outputs[0], Tensor)
-    return gives_tensor and node.op.effect is Effect.PURE and not node.blocks and not counts_as_layer(node.op)
+    is_layer = counts_as_layer(node.op) or isinstance(node.op, QuantizedWeight)
+    return gives_tensor and node.op.effect is Effect.PURE and not node.blocks and not is_layer
 
 
 def _groups(run: list[Node], uses: Counter[Variable]) -> Iterator[list[Node]]:
@@ -54,10 +56,15 @@ def _groups(run: list[Node], uses: Counter[Variable]) -> Iterator[list[Node]]:
     return (group[::-1] for group in reversed(groups))
 
 
+def _is_bias(x: Stored) -> bool:
+    """A quantised layer's is too short to be worth the lines."""
+    return x.dtype is I32 and x.size in x.shape
+
+
 def _is_worth_keeping(weights: list[Stored], result: Tensor) -> bool:
     return (
         len(weights) <= MOST_SOURCES
-        and any(x.dtype.on_device is not F32 for x in weights)
+        and any(x.dtype.on_device is not F32 and not _is_bias(x) for x in weights)
         and result.dtype is F32
         and isinstance(result.size, int)
         and result.size <= MOST_GROWTH * sum(x.constant.array.size for x in weights)

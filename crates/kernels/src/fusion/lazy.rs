@@ -6,6 +6,8 @@ use std::rc::Rc;
 use burn::tensor::{ElementConversion, Tensor, activation};
 
 use crate::fusion::program::{Binary, Unary};
+use crate::fusion::requantize::quantize;
+use crate::fusion::rounding::Rounding;
 use crate::fusion::term::{Kind, Term};
 use crate::runtime::array::{Array, broadcast_shape};
 
@@ -49,6 +51,23 @@ impl<const D: usize> Lazy<D> {
         match self.0 {
             State::Computed(x) => x,
             State::Deferred(term) => term.evaluate().into_tensor(),
+        }
+    }
+
+    /// Computes the nearest multiples of `scale`, from `low` to `high` times it. Up to 256 of them are stored in bytes.
+    pub fn quantize(self, scale: f32, low: f32, high: f32) -> Tensor<D> {
+        self.rounded(scale, scale, low, high)
+    }
+
+    /// [`Lazy::quantize`] for a chain that gives the number of steps.
+    pub fn round_to_steps(self, step: f32, low: f32, high: f32) -> Tensor<D> {
+        self.rounded(1.0, step, low, high)
+    }
+
+    fn rounded(self, divisor: f32, step: f32, low: f32, high: f32) -> Tensor<D> {
+        match (self.0, Rounding::new(step, low, high)) {
+            (State::Deferred(term), Some(rounding)) => quantize(term, divisor, rounding).into_tensor(),
+            (state, _) => ((Self(state) / divisor).round().clamp(low, high) * step).eval(),
         }
     }
 

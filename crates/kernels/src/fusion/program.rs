@@ -7,6 +7,7 @@ use rten_simd::{Isa, Simd, SimdOp, SimdUnaryOp};
 use rten_vecmath as math;
 
 use crate::runtime::array::Array;
+use crate::runtime::levels::Levels;
 use crate::runtime::memory::Buffer;
 use crate::runtime::strided::Reader;
 
@@ -57,13 +58,48 @@ pub enum Step {
 
 pub struct Program<'a> {
     steps: &'a [Step],
-    inputs: Vec<Reader<'a>>,
+    inputs: Vec<Input<'a>>,
+}
+
+enum Input<'a> {
+    Floats(Reader<'a>),
+    /// Contiguous.
+    Bytes(Levels),
+}
+
+impl<'a> Input<'a> {
+    fn new(x: &'a Array) -> Self {
+        Levels::of(x)
+            .filter(|_| x.0.is_contiguous())
+            .map_or_else(|| Self::Floats(Reader::new(x.strided())), Self::Bytes)
+    }
+
+    /// As many elements from `first` on as `spare` has, there or in place.
+    #[inline(always)]
+    fn read<'b>(&'b self, first: usize, spare: &'b mut [f32]) -> &'b [f32] {
+        match self {
+            Self::Floats(reader) => reader.read(first, spare),
+            Self::Bytes(levels) => {
+                levels.grid.decode(&levels.bytes()[first..], spare);
+                spare
+            }
+        }
+    }
 }
 
 impl<'a> Program<'a> {
     /// The inputs have the output's shape. The last step gives the output.
     pub fn new(steps: &'a [Step], inputs: &'a [Array]) -> Self {
-        Self { steps, inputs: inputs.iter().map(|x| Reader::new(x.strided())).collect() }
+        Self { steps, inputs: inputs.iter().map(Input::new).collect() }
+    }
+
+    /// The elements from number `first` on of a chain without a layer, in `spare` or in place.
+    pub fn values<'b>(&'b self, first: usize, spare: &'b mut [f32]) -> &'b [f32] {
+        if let [Step::Input(k)] = *self.steps {
+            return self.inputs[k].read(first, spare);
+        }
+        self.run(first, spare);
+        spare
     }
 
     /// Computes the output's elements from number `first` on.

@@ -3,11 +3,17 @@
 use std::rc::Rc;
 
 use crate::fusion::program::{Binary, Program, Step, Unary};
+use crate::fusion::rounding::{Requantization, Rounding};
 use crate::runtime::array::{Array, permuted};
+use crate::runtime::levels::{self, Levels};
 use crate::runtime::threads::{self, GRAIN};
 
 /// Fills its output, and runs the program on each part while that is still in the cache.
 pub type Fill = Box<dyn Fn(&mut [f32], &Program)>;
+/// Fills its output with the rounded results.
+pub type FillBytes = Box<dyn Fn(&mut [u8], &Requantization)>;
+
+const ROUNDED: usize = 2048; // floats that wait for their rounding
 
 pub struct Term {
     pub shape: Vec<usize>,
@@ -16,8 +22,8 @@ pub struct Term {
 
 pub enum Kind {
     Ready(Array),
-    /// With the order of its output's axes in memory.
-    Layer(Vec<usize>, Fill),
+    /// With the order of its output's axes in memory. One that sums integers can also give bytes.
+    Layer(Vec<usize>, Fill, Option<FillBytes>),
     Unary(Unary, Rc<Term>),
     Binary(Binary, Rc<Term>, Rc<Term>),
 }
@@ -28,17 +34,42 @@ impl Term {
     }
 
     pub fn layer(shape: Vec<usize>, order: Vec<usize>, fill: impl Fn(&mut [f32], &Program) + 'static) -> Self {
-        Self { shape, kind: Kind::Layer(order, Box::new(fill)) }
+        Self { shape, kind: Kind::Layer(order, Box::new(fill), None) }
+    }
+
+    /// Its values, if they are levels already, or whole levels times a number.
+    pub fn levels(&self) -> Option<Levels> {
+        match &self.kind {
+            Kind::Ready(x) => Levels::of(x),
+            Kind::Unary(Unary::Affine(step, shift), x) if *shift == 0.0 && shift.is_sign_negative() => {
+                x.levels().filter(|x| x.grid.step == 1.0).map(|x| x.with_step(*step))
+            }
+            _ => None,
+        }
     }
 
     pub fn evaluate(self: Rc<Self>) -> Array {
         if let Kind::Ready(x) = &self.kind {
             return x.clone();
         }
+        if let Some(levels) = self.levels() {
+            return levels.array;
+        }
         let mut plan = Plan { shape: self.shape.clone(), ..Plan::default() };
         plan.add(&self);
         drop(self); // an input that only the tree held can now be overwritten
         plan.run()
+    }
+
+    /// The levels of its values over `divisor`. Without a layer, those values are never stored.
+    pub fn evaluate_rounded(self: Rc<Self>, divisor: f32, rounding: Rounding) -> Array {
+        let mut plan = Plan { shape: self.shape.clone(), ..Plan::default() };
+        plan.add(&self);
+        drop(self);
+        match plan.layer {
+            Some(_) => Rc::new(Self::ready(plan.run())).evaluate_rounded(divisor, rounding),
+            None => plan.round(divisor, rounding),
+        }
     }
 }
 
@@ -77,12 +108,26 @@ impl Plan {
         Step::Input(self.inputs.len() - 1)
     }
 
+    fn round(self, divisor: f32, rounding: Rounding) -> Array {
+        let order = order_of(&self.inputs, &self.shape);
+        let shape = permuted(&self.shape, &order);
+        let inputs: Vec<_> =
+            self.inputs.into_iter().map(|x| untransposed(x.permute(&order)).broadcast(&shape)).collect();
+        let program = Program::new(&self.steps, &inputs);
+        let round = |first: usize, out: &mut [u8]| {
+            let mut floats = [0.0; ROUNDED];
+            for (first, out) in (first..).step_by(ROUNDED).zip(out.chunks_mut(ROUNDED)) {
+                rounding.run(program.values(first, &mut floats[..out.len()]), divisor, out);
+            }
+        };
+        Levels::new(&shape, rounding.grid, |out| levels::for_each_chunk(out, 2 * GRAIN, &round)).array.unpermute(&order)
+    }
+
     fn run(self) -> Array {
         let Self { shape, mut steps, inputs, layer, .. } = self;
-        let whole = |x: &Array| x.shape() == shape && !x.is_broadcast();
         let (order, fill) = match layer.as_deref().map(|term| &term.kind) {
-            Some(Kind::Layer(order, fill)) => (order.clone(), Some(fill)),
-            _ => (inputs.iter().find(|x| whole(x)).map_or_else(|| (0..shape.len()).collect(), Array::order), None),
+            Some(Kind::Layer(order, fill, _)) => (order.clone(), Some(fill)),
+            _ => (order_of(&inputs, &shape), None),
         };
         let in_memory = permuted(&shape, &order);
         let mut inputs: Vec<_> = inputs.into_iter().map(|x| untransposed(x.permute(&order))).collect();
@@ -98,6 +143,12 @@ impl Plan {
         }
         out.unpermute(&order)
     }
+}
+
+/// The output lies in memory as the first whole input does.
+fn order_of(inputs: &[Array], shape: &[usize]) -> Vec<usize> {
+    let whole = inputs.iter().find(|x| x.shape() == shape && !x.is_broadcast());
+    whole.map_or_else(|| (0..shape.len()).collect(), Array::order)
 }
 
 /// A large input that lies across the output is read faster in tiles, beforehand.

@@ -7,6 +7,7 @@ use burn::tensor::{DType, Tensor, module};
 use crate::fusion::lazy::Lazy;
 use crate::fusion::program::Program;
 use crate::fusion::term::Term;
+use crate::layers::byte_windows;
 use crate::layers::tiling::Tiling;
 use crate::layers::transposed;
 use crate::layers::windows::{Fold, Geometry, Windows};
@@ -108,7 +109,9 @@ macro_rules! pools {
         pub fn $max(x: Tensor<$rank>, options: MaxPoolOptions<$sides>) -> Lazy<$rank> {
             let MaxPoolOptions { kernel_size: kernel, stride, padding, dilation, ceil_mode } = &options;
             let array = Array::of(&x).filter(|_| !ceil_mode);
-            let term = pool(array, &Geometry { kernel, stride, padding, dilation }, Fold::Max, f32::NEG_INFINITY);
+            let geometry = Geometry { kernel, stride, padding, dilation };
+            let levels = array.as_ref().and_then(|x| byte_windows::max_pool(x, &geometry)).map(Term::ready);
+            let term = levels.or_else(|| pool(array, &geometry, Fold::Max, f32::NEG_INFINITY));
             Lazy::or_burn(term, || module::$max(x, options))
         }
 

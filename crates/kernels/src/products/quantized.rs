@@ -4,21 +4,84 @@ use std::sync::{Arc, Mutex};
 
 use burn::backend::flex::FlexTensor;
 use burn::tensor::{DType, FloatDType, Int, Tensor};
-use rten_gemm::{GemmExecutor, GemmInputA, GemmInputB, GemmOptions, PackedBMatrix, QuantParams};
-use rten_simd::{Isa, SimdOp};
-use rten_tensor::NdTensorView;
+use rten_simd::SimdOp;
 use rten_vecmath::MinMax;
 
 use crate::fusion::lazy::{Lazy, lazy};
+use crate::fusion::rounding::Rounding;
 use crate::fusion::term::Term;
-use crate::products::linear::{burn_linear, linear};
+use crate::products::byte_panels::{BytePanels, DEEPEST, Matrix};
+use crate::products::byte_product::{ByteProduct, Rows};
+use crate::products::linear::burn_linear;
 use crate::runtime::array::{Array, integers};
-use crate::runtime::cache;
-use crate::runtime::memory::Buffer;
+use crate::runtime::levels::{self, Grid, Levels};
 use crate::runtime::threads::{self, GRAIN};
 use crate::runtime::views::reshape;
+use crate::runtime::{cache, held};
 
-type IntegerGemm = GemmExecutor<u8, i8, i32>;
+/// Zero points or scales.
+pub enum Numbers {
+    Literal(f32),
+    /// Of any type.
+    Stored(FlexTensor),
+}
+
+impl Numbers {
+    pub fn values(&self) -> Vec<f32> {
+        match self {
+            Self::Literal(number) => vec![*number],
+            Self::Stored(x) => x.as_slice().map_or_else(|| x.clone().into_data().iter().collect(), <[f32]>::to_vec),
+        }
+    }
+
+    /// For the key of what is packed with them.
+    pub fn tensor(&self) -> Option<&FlexTensor> {
+        if let Self::Stored(x) = self { Some(x) } else { None }
+    }
+
+    /// The rest of that key.
+    pub fn identity(&self) -> usize {
+        if let Self::Literal(number) = self { number.to_bits() as usize } else { usize::MAX }
+    }
+}
+
+/// The byte of this type that a number is, counted from the type's least.
+pub fn position_in(dtype: DType, number: f32) -> Option<u8> {
+    let least = [(DType::U8, 0.0), (DType::I8, -128.0)].into_iter().find(|pair| pair.0 == dtype)?.1;
+    (number.fract() == 0.0 && (least..=least + 255.0).contains(&number)).then_some((number - least) as u8)
+}
+
+/// The matrix has its columns on the last axis, and is packed at its first use. `None` if that takes more than 8 bits.
+pub fn packed(matrix: &FlexTensor, zeros: Numbers, groups: usize, run: usize) -> Option<Arc<BytePanels>> {
+    let (layout, dtype) = (matrix.layout(), matrix.dtype());
+    let columns = *layout.shape().last()?;
+    let sources: Vec<_> = [matrix].into_iter().chain(zeros.tensor()).collect();
+    let packed = cache::packed(&sources, &[zeros.identity(), groups, run], || {
+        let zeros = zeros.values();
+        let fits = [1, columns].contains(&zeros.len()) && layout.num_elements() / columns <= DEEPEST;
+        (fits && zeros.iter().all(|&zero| position_in(dtype, zero).is_some())).then(|| {
+            let zeros = zeros.iter().map(|&zero| zero as i16).cycle().take(columns).collect();
+            let places = Matrix { layout: layout.clone(), is_signed: dtype == DType::I8, zeros, groups, run };
+            match places.covers(matrix.data_arc().len()) {
+                true => held::repacked(matrix, |bytes| BytePanels::new(bytes, places), BytePanels::unpack),
+                false => Arc::new(BytePanels::new(matrix.bytes(), places)),
+            }
+        })
+    });
+    Option::clone(&packed)
+}
+
+/// `x @ (weight - zeros) * scales + bias`, where the last two have a value for each column or one for all.
+pub fn linear_term(x: Levels, weight: &FlexTensor, zeros: Numbers, scales: &[f32], bias: &[f32]) -> Option<Term> {
+    let [depth, columns] = weight.layout().shape().dims();
+    if x.array.width() != depth || ![scales, bias].iter().all(|vector| [1, columns].contains(&vector.len())) {
+        return None;
+    }
+    let (shape, weights) = (x.array.shape_with_width(columns), packed(weight, zeros, 1, depth)?);
+    let (axes, order) = (vec![(x.array.len() / depth, [depth as isize])], (0..shape.len()).collect());
+    let rows = Rows { levels: x.padded(&[], 0), axes, runs: vec![0] };
+    Some(ByteProduct::new(rows, weights, scales, bias).into_term(shape, order))
+}
 
 /// A linear layer with 8-bit weights, whose input is quantised to 256 steps as it comes.
 pub fn quantized_linear<const D: usize>(
@@ -28,34 +91,19 @@ pub fn quantized_linear<const D: usize>(
     scale: Tensor<1>,
     bias: Option<Tensor<1>>,
 ) -> Lazy<D> {
-    let centred = || {
-        let zero = zero.clone().map(|zero| zero.cast(FloatDType::F32).unsqueeze());
-        zero.into_iter().fold(weight.clone().cast(FloatDType::F32), |weight, zero| weight - zero)
+    let term = || {
+        let zeros = zero.as_ref().map_or(Some(Numbers::Literal(0.0)), |zero| integers(zero).map(Numbers::Stored))?;
+        let (scales, bias) = (Array::of(&scale)?.contiguous(), Array::of_optional(&bias)?.map(Array::contiguous));
+        let bias = bias.as_ref().map_or(&[0.0][..], Array::values);
+        linear_term(spanned(Array::of(&x)?), &integers(&weight)?, zeros, scales.values(), bias)
     };
-    let sources: Option<Vec<_>> = [integers(&weight)].into_iter().chain(zero.iter().map(integers)).collect();
-    let (sums, scale) = match (Array::of(&x).filter(|x| x.width() == weight.dims()[0]), sources) {
-        (Some(array), Some(sources)) => {
-            let array = array.contiguous();
-            let steps = Steps::spanning(array.values());
-            let packed = cache::packed(&sources.iter().collect::<Vec<_>>(), &[], || match pack(&sources) {
-                Some(packed) => Weights::Integers(Arc::new(packed)),
-                None => Weights::Floats(centred()),
-            });
-            let sums = match &*packed {
-                Weights::Integers(packed) => Lazy::deferred(integer_product(&array, steps, packed.clone())),
-                Weights::Floats(floats) => {
-                    let whole = (lazy(x) / steps.size).round().clamp(-steps.zero, 255.0 - steps.zero);
-                    linear(whole.eval(), floats.clone(), None)
-                }
-            };
-            (sums, scale * steps.size)
-        }
-        _ => {
-            let (whole, size) = burn_steps(x);
-            (lazy(burn_linear(whole, centred(), None)), scale * size)
-        }
-    };
-    bias.into_iter().fold(sums * scale.unsqueeze(), |y, bias| y + bias.unsqueeze())
+    Lazy::or_burn(term(), || {
+        let zero = zero.map(|zero| zero.cast(FloatDType::F32).unsqueeze());
+        let centred = zero.into_iter().fold(weight.cast(FloatDType::F32), |weight, zero| weight - zero);
+        let (whole, size) = burn_steps(x);
+        let y = lazy(burn_linear(whole, centred, None)) * (scale * size).unsqueeze();
+        bias.into_iter().fold(y, |y, bias| y + bias.unsqueeze()).eval()
+    })
 }
 
 /// `x` in whole steps from 0, and their size.
@@ -69,81 +117,20 @@ fn burn_steps<const D: usize>(x: Tensor<D>) -> (Tensor<D>, Tensor<1>) {
     (((x / size.clone().unsqueeze()).round() + zero.clone()).clamp(0, 255) - zero, size)
 }
 
-#[derive(Clone, Copy)]
-struct Steps {
-    size: f32,
-    zero: f32, // the step that is 0
-}
-
-impl Steps {
-    fn spanning(values: &[f32]) -> Self {
-        let range = Mutex::new((0.0_f32, 0.0_f32));
-        threads::for_each(values.len().div_ceil(4 * GRAIN), &|k| {
-            let (low, high) = MinMax::new(values.chunks(4 * GRAIN).nth(k).unwrap()).dispatch();
-            let mut range = range.lock().unwrap();
-            *range = (range.0.min(low), range.1.max(high));
-        });
-        let (low, high) = range.into_inner().unwrap();
-        let size = Some((high - low) / 255.0).filter(|&size| size != 0.0).unwrap_or(1.0);
-        Self { size, zero: (-low / size).round_ties_even().clamp(0.0, 255.0) }
-    }
-}
-
-struct Quantize<'a>(Steps, &'a [f32], &'a mut [u8]);
-
-impl SimdOp for Quantize<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn eval<I: Isa>(self, _: I) {
-        let Self(Steps { size, zero }, values, bytes) = self;
-        for (byte, x) in bytes.iter_mut().zip(values) {
-            // Adding 2^23 leaves a small whole number in the last bits; unlike `as`, it becomes vector code.
-            *byte = (((x / size).round_ties_even() + zero).clamp(0.0, 255.0) + 8388608.0).to_bits() as u8;
-        }
-    }
-}
-
-#[allow(clippy::large_enum_variant)]
-enum Weights {
-    Integers(Arc<PackedBMatrix<i8>>),
-    /// Without VNNI, x86 adds pairs of 8-bit products in 16 bits, which large weights would overflow.
-    Floats(Tensor<2>),
-}
-
-/// Of a weight and its optional zero points, unless this processor cannot multiply them exactly.
-fn pack(sources: &[FlexTensor]) -> Option<PackedBMatrix<i8>> {
-    let signed = |x: &FlexTensor| {
-        let x = x.to_contiguous();
-        let unsigned = || Some(x.as_slice::<u8>()?.iter().map(|&byte| (byte ^ 128) as i8).collect());
-        x.as_slice::<i8>().map(<[i8]>::to_vec).or_else(unsigned)
-    };
-    let (values, [depth, columns]) = (signed(&sources[0])?, sources[0].layout().shape().dims());
-    let implied = || Some(vec![if sources[0].dtype() == DType::U8 { i8::MIN } else { 0 }]);
-    let zeros: Vec<_> = sources.get(1).map_or_else(implied, signed)?.into_iter().cycle().take(columns).collect();
-    let gemm = IntegerGemm::new();
-    if gemm.may_saturate() && values.iter().any(|value| value.unsigned_abs() > 64) {
-        return None;
-    }
-    let matrix = NdTensorView::from_data([depth, columns], &values[..]);
-    gemm.prepack_b_quantized(matrix, QuantParams { zero_point: &zeros }).ok()
-}
-
-fn integer_product(x: &Array, steps: Steps, packed: Arc<PackedBMatrix<i8>>) -> Term {
-    let (values, depth, mut bytes) = (x.values(), x.width(), Buffer::new(x.len().div_ceil(4)));
-    threads::for_each_chunk(&mut bytes, GRAIN / 4, &|first, part| {
-        Quantize(steps, &values[4 * first..], bytemuck::cast_slice_mut(part)).dispatch()
+/// `x` in 256 steps that span its range and 0.
+fn spanned(x: Array) -> Levels {
+    let x = x.contiguous();
+    let (values, range) = (x.values(), Mutex::new((0.0_f32, 0.0_f32)));
+    threads::for_each(values.len().div_ceil(2 * GRAIN), &|k| {
+        let (low, high) = MinMax::new(values.chunks(2 * GRAIN).nth(k).unwrap()).dispatch();
+        let mut range = range.lock().unwrap();
+        *range = (range.0.min(low), range.1.max(high));
     });
-    let (rows, shape) = (x.len() / depth, x.shape_with_width(GemmInputB::Packed(&packed).cols()));
-    Term::layer(shape, (0..x.rank()).collect(), move |out, then| {
-        let matrix = NdTensorView::from_data([rows, depth], &bytemuck::cast_slice::<_, u8>(&bytes)[..rows * depth]);
-        let zeros = vec![steps.zero as u8; rows];
-        let options = GemmOptions { a_quant: Some(QuantParams { zero_point: &zeros }), ..Default::default() };
-        let (a, b) = (GemmInputA::Unpacked(matrix), GemmInputB::Packed(&packed));
-        IntegerGemm::new().gemm(bytemuck::cast_slice_mut(out), a, b, options).expect("the sizes agree");
-        threads::for_each_chunk(out, GRAIN, &|first, sums| {
-            sums.iter_mut().for_each(|sum| *sum = sum.to_bits() as i32 as f32);
-            then.run(first, sums);
-        });
+    let (low, high) = range.into_inner().unwrap();
+    let step = Some((high - low) / 255.0).filter(|&step| step != 0.0).unwrap_or(1.0);
+    let grid = Grid { step, zero: (-low / step).round_ties_even() as u8 };
+    let rounding = Rounding { grid, low: -f32::from(grid.zero), high: f32::from(255 - grid.zero) };
+    Levels::new(x.shape(), grid, |out| {
+        levels::for_each_chunk(out, GRAIN, &|first, out| rounding.run(&values[first..], step, out))
     })
 }

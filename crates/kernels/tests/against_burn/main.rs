@@ -6,6 +6,7 @@ mod empty;
 mod forests;
 mod held;
 mod images;
+mod levels;
 mod modules;
 mod narrow;
 mod overflow;
