@@ -65,7 +65,7 @@ impl<const D: usize> Coefficient<D> {
     fn tensor(self, like: &Tensor<D>) -> Tensor<D> {
         match self {
             Self::Number(number) => Tensor::full([1; D], number, (&like.device(), DType::F32)),
-            Self::Floats(x) => x,
+            Self::Floats(x) => x.cast(DType::F32),
             Self::Integers(x) => x.cast(FloatDType::F32).unsqueeze(),
         }
     }

@@ -32,7 +32,8 @@ pub trait Dot: Copy {
         )
     }
 
-    /// [`Dot::add_bytes`] for `small` bytes below 16. Up to eight calls add to `partial`; [`Dot::total`] gives the sums.
+    /// [`Dot::add_bytes`] as long as the first two products of each lane, and the last two, add up to 16 bits over all
+    /// calls, as in eight with `small` bytes below 16. They add to `partial`; [`Dot::total`] gives the sums.
     #[inline(always)]
     fn add_small(self, partial: Words<Self>, small: Words<Self>, b: Words<Self>) -> Words<Self> {
         self.add_bytes(partial, small, b)

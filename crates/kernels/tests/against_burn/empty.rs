@@ -1,9 +1,9 @@
 //! Tensors without elements. Some of Burn's own operations fail on them, so the right results are spelled out.
 
 use burn::prelude::*;
-use burn::tensor::DType;
 use burn::tensor::ops::{AvgPoolOptions, ConvOptions, ConvTransposeOptions, MaxPoolOptions};
-use pyburnonnx_kernels::{self as kernels, lazy};
+use burn::tensor::{DType, IntDType};
+use pyburnonnx_kernels::{self as kernels, QuantizedWeight, lazy};
 
 use crate::elementwise::FUNCTIONS;
 use crate::{Random, assert_close, for_each_case, values};
@@ -56,6 +56,10 @@ empty_axes! {
     linear, [2, 3, 5], [0, 1], |x| kernels::linear(x, ones([5, 7]), Some(ones([7]))).relu().eval();
     quantized_linear, [2, 3, 5], [0, 1],
         |x| kernels::quantized_linear(x, bytes([5, 7]), Some(bytes([7])), ones([7]), Some(ones([7]))).eval();
+    quantize, [2, 3, 5], [0, 1, 2], |x| lazy(x).quantize(0.5, 0.0, 255.0);
+    dequantize, [2, 3, 5], [0, 1, 2], |x| kernels::dequantize(x.cast(IntDType::U8), 0.0, 0.5);
+    integer_linear, [2, 3, 5], [0, 1],
+        |x| kernels::integer_linear(x, QuantizedWeight::new(bytes([5, 7]), 0.0, ones([1, 7])), None).eval();
     packed_linear, [2, 3, 32], [0, 1],
         |x| kernels::packed_linear(x, bytes([7, 2, 8]), ones([7, 2]), Some(ones([7, 2])), Some(ones([7]))).eval();
     matmul_left, [2, 3, 4, 5], [0, 1, 2], |x| kernels::matmul(x, ones([1, 1, 5, 7]));
