@@ -11,6 +11,7 @@ import pyburnonnx
 from pyburnonnx import ModelGen
 from pyburnonnx.ir.dtypes import F16
 from pyburnonnx.parity.compare import Tolerance
+from pyburnonnx.passes.simplify import once
 from tests.support.batch import agreement_test
 from tests.support.blocks import fused_decoder
 from tests.support.microsoft import codes, node
@@ -98,6 +99,12 @@ IN_BLOCKS = [entry.case(f"blocks{k}", stored=range(1, len(entry.inputs))) for k,
 test_agreement = agreement_test(
     [*ATTENTION, *in_both_layouts(*IN_BLOCKS), *in_both_layouts(*IN_BLOCKS[1:], kernels=False)[1::2]]
 )
+
+
+@pytest.mark.parametrize("case", in_both_layouts(IN_BLOCKS[0]), ids=lambda case: case.name)
+def test_zero_points_are_decoded_once_however_large_the_model(case, monkeypatch):
+    monkeypatch.setattr(once, "MOST_WEIGHTS", 0)
+    assert "kernels::once(" in rust_of(case)
 
 
 @pytest.mark.parametrize("case", ATTENTION, ids=lambda case: case.name)

@@ -26,7 +26,7 @@ MODELS = {
     "WHISPER": ("openai/whisper-tiny", "automatic-speech-recognition-with-past"),
 }
 WHISPER_PARAMETERS = 37_760_640
-HOT_CRATES = ("pyburnonnx-kernels", "rten-gemm", "rten-simd", "rten-tensor", "rten-vecmath")
+HOT_CRATES = ("pyburnonnx-kernels", "rten-simd", "rten-vecmath")
 QUESTION, STEPS = "Explain in detail how a bicycle works.", 64
 PROMPT = """import sys, transformers
 tokenizer = transformers.AutoTokenizer.from_pretrained(sys.argv[1])

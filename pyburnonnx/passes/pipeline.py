@@ -150,10 +150,10 @@ def fuse(body: Block, tree: Tree | Layout, settings: Settings, growing: Containe
     _check(body, "replacing loops and selections")
     keep_integers(every_block(body))
     _check(body, "keeping integers")
-    if can_keep_decoded(tree.weights().values()):
-        for block in every_block(body):
-            decode_once(block)
-        _check(body, "decoding weights once")
+    keeps_all = can_keep_decoded(tree.weights().values())
+    for block in every_block(body):
+        decode_once(block, keeps_all)
+    _check(body, "decoding weights once")
     for block in every_block(body):
         fuse_chains(block)
     _check(body, "fusing chains")

@@ -9,6 +9,7 @@ from pyburnonnx.ir.dtypes import BOOL, F32, I32, Array
 from pyburnonnx.ir.graph import Block, Effect, Node, Variable
 from pyburnonnx.ir.layers import counts_as_layer
 from pyburnonnx.ir.levels import QuantizedWeight
+from pyburnonnx.ir.ops import PackedLinear
 from pyburnonnx.ir.values import Stored, Tensor
 
 MOST_WEIGHTS = 2**28  # elements in a model; beyond, their decoded copies would take gigabytes
@@ -20,8 +21,12 @@ def can_keep_decoded(weights: Iterable[Array]) -> bool:
     return sum(array.size for array in weights) <= MOST_WEIGHTS
 
 
-def decode_once(block: Block) -> None:
-    """Put each run of neighbouring nodes that only decodes weights into a block of its own."""
+def decode_once(block: Block, keeps_all: bool) -> None:
+    """Put each run of neighbouring nodes that only decodes weights into a block of its own.
+
+    Zero points of blocks are kept in any model: they are few, and the kernel packs them.
+    """
+    zeros = {node.op.zeros for node in block.nodes if isinstance(node.op, PackedLinear)}
     uses, decoded, nodes = Counter(block.uses()), set[Variable](), list[Node]()
 
     def needs_only_weights(node: Node) -> bool:
@@ -33,7 +38,8 @@ def decode_once(block: Block) -> None:
 
     for only_weights, run in groupby(block.nodes, needs_only_weights):
         for group in _groups(list(run), uses) if only_weights else [list(run)]:
-            nodes += [once] if only_weights and (once := _once(group)) else group
+            is_kept = only_weights and (keeps_all or group[-1].outputs[0] in zeros)
+            nodes += [once] if is_kept and (once := _once(group)) else group
     block.nodes = nodes
 
 

@@ -6,7 +6,6 @@ use rten_simd::ops::{IntOps, NumOps};
 pub type Words<D> = <<D as Dot>::Isa as Isa>::I32;
 
 /// What a processor has for them. A value of the type proves that it has it.
-#[allow(dead_code)]
 pub trait Dot: Copy {
     type Isa: Isa;
 
