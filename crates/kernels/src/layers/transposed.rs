@@ -8,9 +8,8 @@ use crate::fusion::term::Term;
 use crate::products::product::{Packed, Product, Rows};
 use crate::runtime::array::{Array, channels_last};
 use crate::runtime::cache;
-use crate::runtime::memory::Buffer;
 use crate::runtime::sizes;
-use crate::runtime::strided::contiguous_strides;
+use crate::runtime::strided::{self, contiguous_strides};
 use crate::runtime::threads;
 
 /// `None` if the work is for Burn.
@@ -20,14 +19,12 @@ pub fn convolution<const N: usize>(
     bias: Option<Array>,
     options: &ConvTransposeOptions<N>,
 ) -> Option<Term> {
-    let (inputs, channels, kernel) = (weight.shape()[0], weight.shape()[1], &weight.shape()[2..]);
-    if options.groups != 1 || x.shape()[1] != inputs || bias.as_ref().is_some_and(|bias| bias.len() != channels) {
+    let (inputs, groups, kernel) = (weight.shape()[0], options.groups, &weight.shape()[2..]);
+    let channels = weight.shape()[1].checked_mul(groups).filter(|_| inputs.is_multiple_of(groups))?;
+    if x.shape()[1] != inputs || bias.as_ref().is_some_and(|bias| bias.len() != channels) {
         return None;
     }
-    let packed = cache::packed(&[&weight.0], &[], || {
-        let matrix = weight.clone().permute(&channels_last(N + 2)).reshape(&[inputs, weight.len() / inputs]);
-        Packed::new(&matrix, matrix.offset(), 1)
-    });
+    let weights = cache::packed(&[&weight.0], &[groups], || Weights::new(weight.clone(), groups));
     let strides = contiguous_strides(&[&x.shape()[2..], kernel, &[channels]].concat());
     let mut sources = Vec::new();
     for side in 0..N {
@@ -38,8 +35,8 @@ pub fn convolution<const N: usize>(
     let x = x.permute(&channels_last(N + 2)).with_dense_rows();
     let bias = bias.map_or_else(|| vec![0.0; channels], |bias| bias.contiguous().values().to_vec());
     Some(Term::layer(shape, channels_last(N + 2), move |out, then| {
-        let mut windows = Buffer::new(sizes::product(&[x.len() / inputs, packed.columns]));
-        Product { rows: &Rows::of(&x, x.offset(), 0), packed: &packed, bias: None }.run(&mut windows, None);
+        let windows = weights.windows(&x, groups, channels);
+        let windows = windows.values();
         let (sides, image): ([usize; N], _) = (array::from_fn(|k| sources[k].len()), windows.len() / x.shape()[0]);
         threads::for_each_chunk(out, threads::whole_rows(channels, 2), &|first, out| {
             let (mut number, mut place) = (first / channels, [0; N]);
@@ -54,6 +51,49 @@ pub fn convolution<const N: usize>(
             then.run(first, out);
         });
     }))
+}
+
+enum Weights {
+    /// A row for each input of a group, and a column for each group, tap and output.
+    Packed(Packed),
+    /// `[taps, channels]`, where each channel is a group.
+    Depthwise(Vec<f32>),
+}
+
+impl Weights {
+    fn new(weight: Array, groups: usize) -> Self {
+        let (depth, outputs, len) = (weight.shape()[0] / groups, weight.shape()[1], weight.len());
+        let weight = weight.reshape(&[groups, depth, outputs, len / (groups * depth * outputs)]);
+        if depth * outputs == 1 && groups > 1 {
+            return Self::Depthwise(weight.permute(&[1, 2, 3, 0]).contiguous().values().to_vec());
+        }
+        let matrix = weight.permute(&[1, 0, 3, 2]).reshape(&[depth, len / depth]);
+        Self::Packed(Packed::new(&matrix, matrix.offset(), groups))
+    }
+
+    /// `[pixels, taps, channels]`, from an image with dense rows of channels.
+    fn windows(&self, x: &Array, groups: usize, channels: usize) -> Array {
+        let (pixels, sides) = (x.len() / x.width(), x.rank() - 1);
+        match self {
+            Self::Depthwise(weights) => Array::new(&[pixels, weights.len()], |out| {
+                threads::for_each_chunk(out, threads::whole_rows(weights.len(), 1), &|first, out| {
+                    for (number, window) in (first / weights.len()..).zip(out.chunks_mut(weights.len())) {
+                        let pixel = &x.storage()[x.position(sides, number)..][..channels];
+                        for (out, weights) in window.chunks_mut(channels).zip(weights.chunks(channels)) {
+                            out.iter_mut().zip(pixel).zip(weights).for_each(|((out, x), weight)| *out = x * weight);
+                        }
+                    }
+                })
+            }),
+            Self::Packed(packed) => {
+                let axes = strided::merged(x.axes().take(sides).map(|(size, stride)| (size, [stride])));
+                let rows = Rows::new(&x.storage()[x.offset()..], axes, &[0], x.width() / groups);
+                let shape = [pixels, groups, packed.columns / channels, channels / groups];
+                let by_group = Array::new(&shape, |out| Product { rows: &rows, packed, bias: None }.run(out, None));
+                if groups == 1 { by_group } else { by_group.permute(&[0, 2, 1, 3]).contiguous() }
+            }
+        }
+    }
 }
 
 /// For each output position on one side, the offsets of the windows' elements that fall on it.
