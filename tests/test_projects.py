@@ -216,6 +216,9 @@ def test_a_crate_of_the_first_release_is_replaced_and_keeps_additions(crate):
     weights.write_bytes(with_header(weights, header_of(weights) | {"metadata": {"producer": "pyburnonnx"}}))
     for record in crate.glob("pyburnonnx.*"):
         record.unlink()
+    write(crate, {"src/weights.rs": "// mine"})
+    with pytest.raises(OutputError, match=r"weights\.rs was written"):
+        pyburnonnx.crate(crate.with_suffix(".onnx"), crate, weights_layout=2)
     pyburnonnx.crate(crate.with_suffix(".onnx"), crate)
     manifest = toml(crate / "Cargo.toml")
     assert manifest["profile"] == {"release": {"lto": True}} and "workspace" not in manifest

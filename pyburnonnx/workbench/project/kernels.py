@@ -42,6 +42,6 @@ def _files(package: str) -> dict[str, Content]:
     manifest = tomlkit.parse(sources[MANIFEST])
     for table in TESTS_ONLY:
         manifest.pop(table, None)
-    manifest["package"].update(name=package, publish=False)  # type: ignore[union-attr]
+    manifest["package"].update(name=package, publish=False)
     manifest.setdefault("lib", {}).update(test=False, doctest=False)
     return {**sources, MANIFEST: tomlkit.dumps(manifest), "rustfmt.toml": "disable_all_formatting = true\n"}

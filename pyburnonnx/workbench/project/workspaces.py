@@ -106,7 +106,7 @@ def _projects_above(folder: Path) -> list[Project]:
 def _add(manifest: Path, members: Sequence[str], profile: str, file: BinaryIO) -> None:
     """It reads the manifest only now, under the folder's lock, since another crate may be joining too."""
     document = tomlkit.parse(manifest.read_bytes().decode("utf-8-sig"))
-    listed = document["workspace"].setdefault("members", [])  # type: ignore[union-attr]
+    listed = document["workspace"].setdefault("members", [])
     for member in (member for member in members if member not in listed):
         listed.append(member)
         note(f"added {member} to the members in {manifest}")
