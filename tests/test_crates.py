@@ -21,7 +21,7 @@ from tests import (
 )
 from tests.support.batch import variants_of
 from tests.support.blocks import chain, fused_decoder, merged_decoder, residual
-from tests.support.models import DIGITS, ROOT
+from tests.support.models import DIGITS, ROOT, Case, normal, parse
 from tests.support.networks import convolutional, encoder
 from tests.support.programs import cargo
 
@@ -40,6 +40,16 @@ rmp-serde = "1"
 serde = {{ version = "1", features = ["derive"] }}
 serde_bytes = "0.11"
 """
+
+# What clippy would word otherwise, and a matrix for which the model implements `Module` itself.
+AWKWARD = [
+    "(int64 a, float b) => (x, y) { e = Equal(a, one) x = Not(e) l = Less(b, half) y = Not(l) }",
+    "(bool a, bool b) => (y) { n = Not(a) both = And(a, b) either = Or(both, a) y = And(either, n) }",
+    "(float[n] x) => (y) { s = Shape(x) t = Sub(s, ones) y = Slice(x, t, s, zeros, twos) }",
+    "(float[n, 32] x) => (y) { h = MatMul(x, wide) t = Tanh(h) y = Identity(t) }",
+]
+AWKWARD_WEIGHTS = {"one": np.int64(1), "half": np.float32(0.5), "wide": normal(32, 2**13)}
+AWKWARD_WEIGHTS |= {"zeros": np.int64([0]), "ones": np.int64([1]), "twos": np.int64([2])}
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +86,7 @@ def test_clippy_accepts_generated_code_every_helper_and_the_kernels(crate, tmp_p
         *test_microsoft_attention.CASES[::3],
         encoder(),
         convolutional(),
+        *(Case("", parse(text, **AWKWARD_WEIGHTS), {}) for text in AWKWARD),
     ]
     sources = [pyburnonnx.inspect(case.model, kernels=bool(k % 3)).rust for k, case in enumerate(cases)]
     blocks = [merged_decoder(True), fused_decoder(), residual(), residual(quantised=True), chain("large", [4, 2**15])]

@@ -2,9 +2,11 @@
 
 import re
 
+import numpy as np
 import pytest
 
 import pyburnonnx
+from pyburnonnx.trace.tracer import LONGEST_FORK
 from tests.support.models import normal, parse
 
 LABELLED = "(float[unk__7, ?, Seq] x, float[3, p2o_DynamicDimension_1] y) => (a, b) { a = Relu(x) b = Neg(y) }"
@@ -43,3 +45,15 @@ def test_the_comment_on_forward_has_the_limits(minilm):
     for model, limit in [(minilm, "`sequence_length <= 512`"), (pixels, "width % 32 == 0")]:
         comment = re.search(r"/// Inputs.*?pub fn forward", pyburnonnx.inspect(model).rust, re.DOTALL)[0]
         assert limit in comment and "try_forward" in comment
+
+
+def test_a_size_may_be_fixed_that_only_one_branch_can_take():
+    """As in Silero's detector, where the sample rate chooses the branch."""
+    squeezed = "If<then_branch=t () => (p) { p = Squeeze(x, last) }, else_branch=e () => (q) { q = Abs(x) }>(is_one)"
+    rest = " ".join(f"v{k + 1} = Sin(v{k})" for k in range(LONGEST_FORK))
+    narrow = f"""n () => (z) {{ s = Shape<start=2>(x) is_one = Equal(s, ones) v0 = {squeezed} {rest}
+        z = Gemm(v{LONGEST_FORK}, w) }}"""
+    wide = "m () => (r) { r = ReduceSum<keepdims=0>(x, last) }"
+    text = f"(float[1, 4, length] x, bool c) => (y) {{ y = If<then_branch={narrow}, else_branch={wide}>(c) }}"
+    model = parse(text, last=np.int64([2]), ones=np.int64([1]), w=normal(4, 4))
+    assert pyburnonnx.inspect(model, dims={"length": 2}).inputs["x"] == "float32 [1, 4, 2]"

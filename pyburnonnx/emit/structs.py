@@ -69,11 +69,16 @@ class Function:
     def allowed_lints(self) -> list[str]:
         """What clippy objects to, but the model dictates."""
         signature = " ".join([*self.body.parameters, self.body.result])
+        negates_a_formula = re.search(r"(?<!\w)!\((?!\w+\))", self.body.text)
+        has_long_condition = any(len(re.findall(r" && | \|\| ", part)) > 1 for part in self.body.text.split(";"))
         lints = {
             "approx_constant": NEAR_CONSTANT.search(self.body.text),
             "eq_op": "1.0_f32 - 1.0" in self.body.text.replace(")", ""),
             "needless_late_init": re.search(r"let \w+;", self.body.text),
             "needless_range_loop": re.search(r"\[\(*step", self.body.text),
+            "neg_cmp_op_on_partial_ord": negates_a_formula and re.search(r"!\([^;]* [<>]=? ", self.body.text),
+            "nonminimal_bool": negates_a_formula or has_long_condition,
+            "overly_complex_bool_expr": has_long_condition,
             "possible_missing_comma": re.search(r"vec!\[[^\]]* [-*] ", self.body.text),  # a macro wraps anywhere
             "too_many_arguments": len(self.body.parameters) > 6,
             "type_complexity": self.body.result.count("<") > 3 or "Option<Vec<" in signature,

@@ -21,8 +21,20 @@ def trace(model: Model, settings: Settings) -> Program:
     """The program that computes the model's outputs, or else an error with every blocker."""
     check_settings(model.graph, settings)
     settings = replace(settings, dims=resolved_dims(model.graph, settings))
-    if settings.weights_layout > 1 and settings.dims and (program := _with_open_sizes(model, settings)):
+    # Folding fixed sizes into constants would change the weights, and from layout 2 on no key depends on them.
+    if settings.weights_layout > 1 and (program := _with_open_sizes(model, settings, guessing=False)):
         return program
+    try:
+        return _traced(model, settings)[0]
+    except UnsupportedModelError:
+        # The fixed sizes may be wrong only for a branch that another input rules out.
+        if program := _with_open_sizes(model, settings, guessing=True):
+            return program
+        raise
+
+
+def _traced(model: Model, settings: Settings, keeps_sizes_open: bool = False) -> tuple[Program, bool]:
+    """Also whether it had to choose among branches that differ in rank."""
     guesses: list[bool] | None = []
     blockers: list[Blocker] = []
     for _ in range(MOST_ATTEMPTS):
@@ -31,24 +43,22 @@ def trace(model: Model, settings: Settings) -> Program:
         tracer = Tracer(model, guesses)
         try:
             with building(settings):
-                program = _attempt(tracer, settings)
+                program = _attempt(tracer, settings, keeps_sizes_open)
         except InvalidModelError as error:
             raise InvalidModelError(f"cannot read {printable(model.name)}: {error}") from error
         if not tracer.blockers:
-            return program
+            return program, bool(tracer.guesses)
         blockers, guesses = blockers or list(tracer.blockers), next_guesses(tracer.guesses)
     raise UnsupportedModelError(model.name, blockers)
 
 
-def _with_open_sizes(model: Model, settings: Settings) -> Program | None:
-    """The program in which fixed sizes are only checked, unless the model needs them to convert.
-
-    Folding them into constants would change the weights, and from layout 2 on no key depends on them.
-    """
-    tracer = Tracer(model)
-    with suppress(InvalidModelError), building(settings):
-        program = _attempt(tracer, settings, keeps_sizes_open=True)
-        return None if tracer.blockers or tracer.guesses else program
+def _with_open_sizes(model: Model, settings: Settings, guessing: bool) -> Program | None:
+    """The program in which fixed sizes are only checked. They could contradict a guess, so that is the last resort."""
+    if not settings.dims:
+        return None
+    with suppress(InvalidModelError, UnsupportedModelError):
+        program, has_guessed = _traced(model, settings, keeps_sizes_open=True)
+        return program if has_guessed == guessing else None
     return None
 
 

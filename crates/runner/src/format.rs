@@ -27,6 +27,9 @@ impl VisitMut for DropParentheses {
         if let Ok(mut args) = call.parse_body_with(Punctuated::<Expr, Token![,]>::parse_terminated) {
             args.iter_mut().for_each(|arg| self.visit_expr_mut(arg));
             call.tokens = args.into_token_stream();
+        } else if let Ok(mut args) = call.parse_body_with(Punctuated::<Expr, Token![;]>::parse_separated_nonempty) {
+            args.iter_mut().for_each(|arg| self.visit_expr_mut(arg));
+            call.tokens = args.into_token_stream();
         }
     }
 }
