@@ -1,4 +1,4 @@
-//! Dot products of small integers. Each 32-bit lane of a vector holds four bytes, or two 16-bit numbers.
+//! Dot products of small integers. Each 32-bit lane of a vector holds four bytes.
 
 use rten_simd::Isa;
 use rten_simd::ops::{IntOps, NumOps};
@@ -18,18 +18,6 @@ pub trait Dot: Copy {
 
     /// Adds the four products of each lane's bytes.
     fn add_bytes(self, sums: Words<Self>, a: Words<Self>, b: Words<Self>) -> Words<Self>;
-
-    /// Adds the two products of each lane's signed halves.
-    #[inline(always)]
-    fn add_halves(self, sums: Words<Self>, a: Words<Self>, b: Words<Self>) -> Words<Self> {
-        let ops = self.isa().i32();
-        let sums = ops.mul_add(ops.shift_right::<16>(a), ops.shift_right::<16>(b), sums);
-        ops.mul_add(
-            ops.shift_right::<16>(ops.shift_left::<16>(a)),
-            ops.shift_right::<16>(ops.shift_left::<16>(b)),
-            sums,
-        )
-    }
 
     /// [`Dot::add_bytes`] as long as the first two products of each lane, and the last two, add up to 16 bits over all
     /// calls, as in eight with `small` bytes below 16. They add to `partial`; [`Dot::total`] gives the sums.

@@ -46,7 +46,6 @@ instructions! {
     Avx2(Avx2Isa), "avx2,fma,f16c", saturates: true,
     add_bytes(sums, a, b) =
         _mm256_add_epi32(sums, _mm256_madd_epi16(_mm256_maddubs_epi16(a, b), _mm256_set1_epi16(1)));
-    add_halves(sums, a, b) = _mm256_add_epi32(sums, _mm256_madd_epi16(a, b));
     add_small(partial, a, b) = _mm256_add_epi16(partial, _mm256_maddubs_epi16(a, b));
     total(partial) = _mm256_madd_epi16(partial, _mm256_set1_epi16(1));
 }
@@ -54,14 +53,12 @@ instructions! {
 instructions! {
     AvxVnni(Avx2Isa), "avx2,fma,f16c,avxvnni", saturates: false,
     add_bytes(sums, a, b) = _mm256_dpbusd_avx_epi32(sums, a, b);
-    add_halves(sums, a, b) = _mm256_dpwssd_avx_epi32(sums, a, b);
 }
 
 instructions! {
     Avx512(Avx512Isa), "avx512f,avx512vl,avx512bw,avx512dq,f16c", saturates: true,
     add_bytes(sums, a, b) =
         _mm512_add_epi32(sums, _mm512_madd_epi16(_mm512_maddubs_epi16(a, b), _mm512_set1_epi16(1)));
-    add_halves(sums, a, b) = _mm512_add_epi32(sums, _mm512_madd_epi16(a, b));
     add_small(partial, a, b) = _mm512_add_epi16(partial, _mm512_maddubs_epi16(a, b));
     total(partial) = _mm512_madd_epi16(partial, _mm512_set1_epi16(1));
 }
@@ -69,7 +66,6 @@ instructions! {
 instructions! {
     Avx512Vnni(Avx512Isa), "avx512f,avx512vl,avx512bw,avx512dq,f16c,avx512vnni", saturates: false,
     add_bytes(sums, a, b) = _mm512_dpbusd_epi32(sums, a, b);
-    add_halves(sums, a, b) = _mm512_dpwssd_epi32(sums, a, b);
 }
 
 /// Runs `op` with the best instructions that the processor has.
