@@ -49,7 +49,7 @@ impl Rounding {
         let first = isa.i16().add(words.narrow_saturate(whole[0], whole[1]), zero);
         let second = isa.i16().add(words.narrow_saturate(whole[2], whole[3]), zero);
         let least = isa.u8().splat((self.low + f32::from(self.grid.zero)) as u8);
-        levels::store(isa, isa.u8().max(isa.i16().narrow_saturate(first, second), least), out);
+        levels::store(isa, levels::greater(isa, isa.i16().narrow_saturate(first, second), least), out);
     }
 
     /// Sets `out` to the rounded `values / divisor`.

@@ -1,6 +1,6 @@
 //! Sliding windows over levels: the rows of a convolution, and pooling.
 
-use rten_simd::ops::{BitOps, NumOps};
+use rten_simd::ops::BitOps;
 use rten_simd::{Isa, SimdOp};
 
 use crate::layers::windows::Geometry;
@@ -60,7 +60,7 @@ impl SimdOp for Greatest<'_> {
             for (start, out) in (start as usize..).step_by(ops.len()).zip(pixel.chunks_mut(ops.len())) {
                 let mut greatest = ops.zero();
                 for run in runs {
-                    greatest = ops.max(greatest, ops.load(&bytes[start + run..]));
+                    greatest = levels::greater(isa, greatest, ops.load(&bytes[start + run..]));
                 }
                 levels::store(isa, greatest, out);
             }

@@ -158,6 +158,16 @@ pub fn store<I: Isa>(isa: I, bytes: I::U8, out: &mut [u8]) {
     }
 }
 
+/// Unlike rten-simd's `max` of bytes, this is always inlined, and becomes one instruction.
+#[inline(always)]
+pub fn greater<I: Isa>(isa: I, a: I::U8, b: I::U8) -> I::U8 {
+    let (mut a, b) = (a.to_array(), b.to_array());
+    for k in 0..isa.u8().len() {
+        a[k] = a[k].max(b[k]);
+    }
+    isa.u8().load(a.as_ref())
+}
+
 /// A byte in each lane.
 ///
 /// # Safety
