@@ -10,6 +10,7 @@ import numpy as np
 from pyburnonnx.algebra.homes import constant, device
 from pyburnonnx.algebra.movement import concat, crop, flatten, reshape, swap_axes, take, unsqueeze
 from pyburnonnx.algebra.pointwise import cast
+from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import F32, I8, I32, Array, DType
 from pyburnonnx.ir.values import Value
 from pyburnonnx.ops import check
@@ -36,7 +37,7 @@ def _signed(blocks: Value, start: int, stop: int) -> Value:
 
 def _digits(bits: int) -> Array:
     """For each byte, its fields of so many bits, from the lowest."""
-    return EVERY_BYTE[:, None] >> np.arange(0, 8, bits) & 2**bits - 1
+    return np.asarray(EVERY_BYTE[:, None] >> np.arange(0, 8, bits) & 2**bits - 1)
 
 
 def _fields(blocks: Value, start: int, stop: int, table: Array, run: int) -> Value:
@@ -47,7 +48,7 @@ def _fields(blocks: Value, start: int, stop: int, table: Array, run: int) -> Val
 
 def _scaled(steps: Value, scales: Value, minima: Value | None = None) -> Value:
     """A block has equal parts, each with a scale."""
-    parts = reshape(steps, (*scales.shape, steps.shape[1] // scales.shape[1])) * unsqueeze(scales, 2)
+    parts = reshape(steps, (*scales.shape, sizes.floor_div(steps.shape[1], scales.shape[1]))) * unsqueeze(scales, 2)
     return parts if minima is None else parts - unsqueeze(minima, 2)
 
 
