@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 ITEM = re.compile(r"^(?=(?:const|enum|fn|mod|static|struct|trait|type|unsafe fn|use) )", re.MULTILINE)
 STRUCT_OR_OWN_METHODS = re.compile(r"^(?:struct|impl)\b(?![^{;]* for )[^{;]*\{$.*?^\}", re.MULTILINE | re.DOTALL)
@@ -21,6 +21,7 @@ class Pieces:
     helpers: list[str]
     # Public modules that have their own imports, by name. Their items are exported too, where no other has the name.
     modules: dict[str, str]
+    appendices: dict[str, str] = field(default_factory=dict)  # like `additions`, but the same for every model
 
     def joined(self) -> str:
         preamble = _declared(self.crates) + self.imports
@@ -28,7 +29,8 @@ class Pieces:
             f"{_exported(name)}\npub mod {name} {{\n{textwrap.indent(code, '    ')}}}\n"
             for name, code in self.modules.items()
         ]
-        return "\n".join([self.header, preamble, self.structs, *self.additions.values(), *modules, *self.helpers])
+        own = [self.structs, *self.additions.values(), *modules]
+        return "\n".join([self.header, preamble, *own, *self.helpers, *self.appendices.values()])
 
     def split(self, name: str) -> dict[str, str]:
         """`NAME.rs` with the structs, and the other files in the folder `NAME`.
@@ -38,7 +40,7 @@ class Pieces:
         crates = _declared([crate for crate in self.crates if crate != "std"])
         helpers = "\n".join([crates + self.imports, *self.helpers])
         files = {"helpers": _shared(helpers)} | {
-            file: f"use super::*;\n\n{code}" for file, code in self.additions.items()
+            file: f"use super::*;\n\n{code}" for file, code in (self.additions | self.appendices).items()
         }
         modules = "".join(f"mod {file};\n" for file in sorted(files))
         exporting = [file for file, code in files.items() if re.search("^pub ", code, re.MULTILINE)]

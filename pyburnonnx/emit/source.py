@@ -89,8 +89,6 @@ class Source:
         dtype = floats.pop().name if len(floats) == 1 else None
         structs = code_of("model.rs.j2", structs=self._structs, ports=ports, wrapper=wrapper, turns=turns, dtype=dtype)
         additions: dict[str, str] = {}  # in a crate of layout 2, each is a file
-        if turns:  # the formatter would run the lines of its macro together
-            additions["columns"] = render("columns.rs.j2", fields=[field.name for field in self._structs[0].fields])
         if wrapper:
             additions["positional"] = code_of("wrapper.rs.j2", function=wrapper, documented=ports)
         if loading.strategy is not LoadStrategy.NONE:
@@ -109,6 +107,8 @@ class Source:
             additions=additions,
             helpers=[*helpers, *map(_read_rust, self._settings.includes)],
             modules=modules,
+            # The formatter would run the lines of its macro together.
+            appendices={"columns": render("columns.rs.j2", fields=self._structs[0].fields)} if turns else {},
         )
 
     def _has_oblong_columns(self) -> bool:
