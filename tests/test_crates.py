@@ -57,7 +57,8 @@ def crate(tmp_path_factory):
     folder = tmp_path_factory.mktemp("crates") / "my digïts"
     pyburnonnx.crate(DIGITS, folder, inputs=DIGITS.with_name("seven.npz"))
     manifest = folder / "Cargo.toml"
-    manifest.write_text(manifest.read_text().replace("[dev-dependencies]\n", MORE_TESTS))
+    # Clippy judges the kernels only as a member.
+    manifest.write_text(manifest.read_text().replace("[dev-dependencies]\n", MORE_TESTS) + "\n[workspace]\n")
     return folder
 
 

@@ -223,9 +223,18 @@ def test_the_build_crate_refuses_inputs_that_are_named_alike(second, tmp_path):
     (tmp_path / "main.rs").write_text(f"""#![allow(dead_code)]
         #[path = r"{ROOT / "crates/build/src/lib.rs"}"] mod build;
         use build::ModelGen;
-        fn main() {{ ModelGen::new().input("a/model.onnx").input("{second}").out_dir("out").run_from_cli(); }}""")
+        fn main() {{
+            let mut generator = ModelGen::new();
+            generator.input("a/model.onnx").input("{second}").out_dir("out");
+            if let Some(stem) = std::env::args().nth(1) {{ generator.name(&stem).force(true); }}
+            generator.run_from_cli();
+        }}""")
     environment = os.environ | {"CARGO_PKG_VERSION": VERSION}
     subprocess.run(["rustc", "--edition=2024", "main.rs"], cwd=tmp_path, env=environment, check=True)
     done = subprocess.run([tmp_path / "main"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode and "one would overwrite the other" in done.stderr
     assert not (tmp_path / "out").exists()
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/other.rs").write_text("struct Mine;")
+    subprocess.run([tmp_path / "main", "other"], cwd=tmp_path, check=True)
+    assert ".abs()" in (tmp_path / "out/other.rs").read_text() and (tmp_path / "out/model.bpk").exists()
