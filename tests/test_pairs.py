@@ -220,17 +220,17 @@ def test_the_mark_covers_wiring_and_attributes_but_not_names(mark):
 def test_the_build_crate_refuses_inputs_that_are_named_alike(second, tmp_path):
     saved(layer("Neg"), tmp_path / "a")
     saved(layer("Abs"), tmp_path / "b").rename(tmp_path / second)
-    (tmp_path / "main.rs").write_text(f"""#![allow(dead_code)]
-        #[path = r"{ROOT / "crates/build/src/lib.rs"}"] mod build;
-        use build::ModelGen;
+    (tmp_path / "main.rs").write_text(f"""use build::ModelGen;
         fn main() {{
             let mut generator = ModelGen::new();
             generator.input("a/model.onnx").input("{second}").out_dir("out");
             if let Some(stem) = std::env::args().nth(1) {{ generator.name(&stem).force(true); }}
             generator.run_from_cli();
         }}""")
-    environment = os.environ | {"CARGO_PKG_VERSION": VERSION}
-    subprocess.run(["rustc", "--edition=2024", "main.rs"], cwd=tmp_path, env=environment, check=True)
+    environment = os.environ | {"CARGO_PKG_VERSION": VERSION, "CARGO_MANIFEST_DIR": str(ROOT / "crates/build")}
+    library = ["--crate-type=lib", "--crate-name=build", ROOT / "crates/build/src/lib.rs"]
+    for arguments in (library, ["--extern=build=libbuild.rlib", "main.rs"]):
+        subprocess.run(["rustc", "--edition=2024", *arguments], cwd=tmp_path, env=environment, check=True)
     done = subprocess.run([tmp_path / "main"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode and "one would overwrite the other" in done.stderr
     assert not (tmp_path / "out").exists()
