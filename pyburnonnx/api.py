@@ -82,17 +82,19 @@ def crate(
     inputs: Inputs = None,
     name: str | None = None,
     force: bool = False,
+    wasm: bool = False,
     **settings: Unpack[NamedSettings],
 ) -> crates.Crate:
     """Write a Cargo crate, with a module for each graph if there are several.
 
     It has the kernels unless `kernels=False`, or Burn is 0.21. With `force`, it overwrites files that were edited.
+    With `wasm`, it has bindings for JavaScript, and a page.
     """
     if settings.get("kernels") is None:
         settings["kernels"] = settings_from(settings).burn is BurnVersion.V0_22
     if not (models := _listed(model)):
         raise UsageError("a crate needs at least one model")
-    recipe = Recipe(models, generator_from(settings).settings_for(*models), _recorded(inputs))
+    recipe = Recipe(models, generator_from(settings).settings_for(*models), _recorded(inputs), wasm)
     return crates.write_crate(recipe, Path(folder), name, force, advise=settings.get("weights_layout") is None)
 
 

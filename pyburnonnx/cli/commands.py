@@ -83,10 +83,11 @@ def crate(
     inputs: Inputs = None,
     name: Annotated[str | None, Option(help="The name of a new crate. [default: the folder's]")] = None,
     force: Force = False,
+    wasm: Annotated[bool, Option("--wasm", help="Add bindings for JavaScript, and a page.")] = False,
     json: Json = False,
 ) -> Show:
     """Write a Cargo crate, with an example and a test."""
-    result = pyburnonnx.crate(models, folder, inputs=inputs, name=name, force=force, **settings)
+    result = pyburnonnx.crate(models, folder, inputs=inputs, name=name, force=force, wasm=wasm, **settings)
     return partial(reports.show, result, json, reports.crate)
 
 

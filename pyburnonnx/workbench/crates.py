@@ -23,6 +23,7 @@ from pyburnonnx.names import KEYWORDS, Unique, identifier
 from pyburnonnx.parity.samples import Inputs
 from pyburnonnx.settings import VERSION, LoadStrategy, Settings, WeightType
 from pyburnonnx.several import convert_each
+from pyburnonnx.workbench.browser import browser_files, check_suits_browsers
 from pyburnonnx.workbench.project.edits import STAMP, merge_into, names_in, released_files
 from pyburnonnx.workbench.project.kernels import add_kernels
 from pyburnonnx.workbench.project.ledger import LEDGER, Changes, Ledger
@@ -49,7 +50,7 @@ TAKEN_NAMES = {
     "std",
     "test",
 }
-TAKEN_MODULES = TAKEN_NAMES | {"bin", "lib", "main", "models", "weights"}
+TAKEN_MODULES = TAKEN_NAMES | {"bin", "lib", "main", "models", "wasm", "weights"}
 DEFAULT_PATH = 'concat!(env!("CARGO_MANIFEST_DIR"), "/model.bpk")'
 
 
@@ -78,9 +79,12 @@ def write_crate(
     manifest, settings = folder / MANIFEST, recipe.settings
     if manifest.is_file() and not ((folder / LEDGER).is_file() or STAMP.encode() in manifest.read_bytes()):
         raise OutputError(f"{printable(str(folder))} holds another crate; choose a new folder, or use `convert`")
+    if recipe.wasm:
+        check_suits_browsers(settings)
     project = project_around(folder)
     package, library = _names(folder, name, project)
     graphs, files = _generated(recipe)
+    files |= browser_files(library, {graph.module: graph.conversion for graph in graphs}) if recipe.wasm else {}
     changes, several, example = Changes(), len(graphs) > 1, f"run_{library}"
     ledger = Ledger(folder, changes, released_files() if manifest.is_file() else ())
     context = {
@@ -94,6 +98,7 @@ def write_crate(
         "strategy": settings.load_strategy.value,
         "graphs": graphs,
         "several": several,
+        "wasm": recipe.wasm,
         "has_links": "src/weights.rs" in files,
         "compares": any(graph.call.untested is None for graph in graphs),
     }

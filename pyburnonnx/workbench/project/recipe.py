@@ -24,7 +24,9 @@ RECIPE = "pyburnonnx.toml"
 SAVED_INPUTS = "examples/recorded/inputs.npz"
 HEADING = "# `pyburnonnx update` generates this crate again from these. Paths start at this folder.\n"
 TYPES = {"models": list, "inputs": str, "settings": dict, "custom_ops": list, "includes": list, "weights_layout": int}
-TYPES |= dict.fromkeys(("simplify", "partition", "kernels"), bool) | dict.fromkeys(("dims", "shapes", "state"), dict)
+TYPES |= dict.fromkeys(("simplify", "partition", "kernels", "wasm"), bool) | dict.fromkeys(
+    ("dims", "shapes", "state"), dict
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Recipe:
     models: Sequence[ModelSource]  # as the user named them; none if they were only in memory
     settings: Settings
     inputs: Path | Mapping[str, Any] | None
+    wasm: bool = False
 
     def text(self, folder: Path, has_saved_inputs: bool) -> str:
         """The user's comments in an earlier one stay."""
@@ -39,7 +42,7 @@ class Recipe:
         values: dict[str, Any] = {"models": _relative(files, folder) if len(files) == len(self.models) else []}
         if isinstance(self.inputs, Path) or has_saved_inputs:
             values["inputs"] = _relative([self.inputs], folder)[0] if isinstance(self.inputs, Path) else SAVED_INPUTS
-        settings = _named(self.settings, folder)
+        settings = _named(self.settings, folder) | ({"wasm": True} if self.wasm else {})
         earlier = read_toml(folder / RECIPE).get("settings") if (folder / RECIPE).is_file() else None
         if not isinstance(earlier, dict):
             return HEADING + tomlkit.dumps(values | {"settings": settings})
@@ -71,6 +74,7 @@ def read_recipe(folder: Path) -> Recipe:
     try:
         _check_types(recorded)
         _check_types(named := recorded.get("settings", {}))
+        wasm = named.pop("wasm", False)
         named["custom_ops"] = [
             CustomOp(**entry | {"outputs": tuple(entry.get("outputs", ()))}) for entry in named.get("custom_ops", [])
         ]
@@ -81,8 +85,8 @@ def read_recipe(folder: Path) -> Recipe:
         inputs = _located(recorded["inputs"], folder) if "inputs" in recorded else None
         if recorded.get("inputs") == SAVED_INPUTS and inputs:
             with np.load(inputs) as archive:
-                return Recipe(models, settings_from(named), dict(archive))
-        return Recipe(models, settings_from(named), inputs)
+                return Recipe(models, settings_from(named), dict(archive), wasm)
+        return Recipe(models, settings_from(named), inputs, wasm)
     except (TypeError, ValueError) as error:
         raise UsageError(f"cannot use {printable(str(path))}: {printable(str(error))}") from error
 
