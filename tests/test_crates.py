@@ -36,10 +36,7 @@ path = '{ROOT / "crates/kernels/tests/against_burn/main.rs"}'
 [dev-dependencies]
 fastrand = {{ version = "2", default-features = false }}
 rayon = "1"
-rmp-serde = "1"
-serde = {{ version = "1", features = ["derive"] }}
-serde_bytes = "0.11"
-"""
+{render("runner/own_crates.toml.j2")}"""
 
 # What clippy would word otherwise, and a matrix for which the model implements `Module` itself.
 AWKWARD = [

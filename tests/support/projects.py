@@ -32,7 +32,7 @@ def share_build(crate, own_kernels=False):
 
     Unless it keeps its own, it also gets the repository's kernels, since each copy of them would be compiled anew.
     """
-    more = 'rmp-serde = "1"\nserde = { version = "1", features = ["derive"] }\nserde_bytes = "0.11"\n'
+    more = render("runner/own_crates.toml.j2")
     manifest = crate / "Cargo.toml"
     kernels = f"pyburnonnx-kernels = {{ path = '{ROOT / 'crates/kernels'}' }}"
     text = re.sub("pyburnonnx-kernels = .*", lambda own: own[0] if own_kernels else kernels, manifest.read_text())
