@@ -27,10 +27,10 @@ where
     Param::uninitialized(ParamId::new(), zeros, device, trains, shape.into())
 }
 
-// helper keeping_type
+// helper keeping_type: Param
 /// Makes each float weight take this type when it is loaded, whichever the file has.
 fn keeping_type<M: Module>(model: M, dtype: burn::tensor::DType) -> M {
-    use burn::module::{ModuleMapper, Param};
+    use burn::module::ModuleMapper;
     struct Keep(burn::tensor::DType);
     impl ModuleMapper for Keep {
         fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {

@@ -4,6 +4,7 @@ extern crate alloc;
 extern crate std;
 use burn::prelude::*;
 use alloc::format;
+use burn::module::Param;
 use burn::nn::{Linear, LinearConfig, PaddingConfig2d};
 use burn::nn::conv::{Conv2d, Conv2dConfig};
 use burn::tensor::{Bytes, DType};
@@ -287,7 +288,7 @@ fn on_flex<const D: usize>(x: &Tensor<D>) -> bool {
 
 /// Makes each float weight take this type when it is loaded, whichever the file has.
 fn keeping_type<M: Module>(model: M, dtype: burn::tensor::DType) -> M {
-    use burn::module::{ModuleMapper, Param};
+    use burn::module::ModuleMapper;
     struct Keep(burn::tensor::DType);
     impl ModuleMapper for Keep {
         fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {

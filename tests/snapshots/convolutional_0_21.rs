@@ -1,6 +1,7 @@
 // Generated from ONNX "model.onnx" by pyburnonnx
 
 use burn::prelude::*;
+use burn::module::Param;
 use burn::nn::{BatchNorm, BatchNormConfig, Linear, LinearConfig, PaddingConfig2d};
 use burn::nn::conv::{Conv2d, Conv2dConfig};
 use burn::tensor::{BasicOps, DType};
@@ -217,7 +218,7 @@ fn on_flex<B: Backend, const D: usize>(_: &Tensor<B, D>) -> bool {
 
 /// Makes each float weight take this type when it is loaded, whichever the file has.
 fn keeping_type<B: Backend, M: Module<B>>(model: M, dtype: burn::tensor::DType) -> M {
-    use burn::module::{ModuleMapper, Param};
+    use burn::module::ModuleMapper;
     struct Keep(burn::tensor::DType);
     impl<B: Backend> ModuleMapper<B> for Keep {
         fn map_float<const D: usize>(&mut self, param: Param<Tensor<B, D>>) -> Param<Tensor<B, D>> {

@@ -1,6 +1,7 @@
 // Generated from ONNX "model.onnx" by pyburnonnx
 
 use burn::prelude::*;
+use burn::module::Param;
 use burn::nn::{Linear, LinearConfig, PaddingConfig2d};
 use burn::nn::conv::{Conv2d, Conv2dConfig};
 use burn::tensor::ops::MaxPoolOptions;
@@ -173,7 +174,7 @@ pub mod named_values {
 
 /// Makes each float weight take this type when it is loaded, whichever the file has.
 fn keeping_type<M: Module>(model: M, dtype: burn::tensor::DType) -> M {
-    use burn::module::{ModuleMapper, Param};
+    use burn::module::ModuleMapper;
     struct Keep(burn::tensor::DType);
     impl ModuleMapper for Keep {
         fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {

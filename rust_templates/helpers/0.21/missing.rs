@@ -34,10 +34,10 @@ impl<B: Backend, const D: usize, K: BasicOps<B>> ReadScalar for Tensor<B, D, K> 
     }
 }
 
-// helper keeping_type
+// helper keeping_type: Param
 /// Makes each float weight take this type when it is loaded, whichever the file has.
 fn keeping_type<B: Backend, M: Module<B>>(model: M, dtype: burn::tensor::DType) -> M {
-    use burn::module::{ModuleMapper, Param};
+    use burn::module::ModuleMapper;
     struct Keep(burn::tensor::DType);
     impl<B: Backend> ModuleMapper<B> for Keep {
         fn map_float<const D: usize>(&mut self, param: Param<Tensor<B, D>>) -> Param<Tensor<B, D>> {
