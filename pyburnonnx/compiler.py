@@ -29,7 +29,7 @@ from pyburnonnx.trace.program import trace
 
 # Helpers that wait for the device, because a size, a branch or a search needs a tensor's values.
 READ_BACK = {"read_scalar", "read_values", "nonzero", "unique_rows", "reinterpret", "split_at_lengths", "zip_map"}
-READ_BACK |= {"non_max_suppression", "roi_align", "max_roi_pool", "couple_pairs", "update_cache"}
+READ_BACK |= {"non_max_suppression", "roi_align", "max_roi_pool", "couple_pairs"}
 READ_BACK |= {"pick_strings", "format_floats", "format_integers", "count_sorted_grams", "zip_named_scores"}
 READ_BACK |= {"find_integers", "format_six_decimals", "hash_numbers", "sum_over_axes", "decode_image"}
 

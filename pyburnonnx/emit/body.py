@@ -27,7 +27,11 @@ NAMES_OF_SCALARS = {"less": "is_less", "equal": "is_equal", "min": "length", "le
 
 
 class Body:
-    def __init__(self, module: Code, target: Target, reserved: Collection[str], marking: str | None = None) -> None:
+    def __init__(
+        self, module: Code, target: Target, reserved: Collection[str], marking: str | None, is_entry: bool
+    ) -> None:
+        """The tensors that an entry takes and gives have the model's own types, also where the device lacks those."""
+        self._entry = module.body if is_entry else None
         self._marking, self._marked = marking, False
         self._module, self._target, block = module, target, module.body
         self._spelling = Spelling(module, target)
@@ -46,6 +50,7 @@ class Body:
         self.text = (
             "" if self._device_source is None else f"let device = {self._scope.names[self._device_source]}.device();"
         )
+        self.text += "".join(map(self._admission, block.parameters)) if is_entry else ""
         self.text += self._with_results(block, self._with_mark)
 
     def _parameters(self, block: Block) -> list[str]:
@@ -55,6 +60,10 @@ class Body:
                 if not self._scope.remaining[x] and x is not self._device_source:
                     self._scope.adopt(x, f"_{name}")
         return [f"{self._scope.names[x]}: {self._target.type_of(x)}" for x in block.parameters]
+
+    def _admission(self, x: Variable) -> str:
+        name, is_needed = self._scope.names[x], self._target.narrow_type(x) and self._scope.remaining[x]
+        return self._target.text(f"let {name} = $admitted({name});") if is_needed else ""
 
     def _statements(self, block: Block) -> str:
         return "".join(self._each_statement(block))
@@ -81,7 +90,11 @@ class Body:
         return MARK + statement if marked else statement
 
     def _results(self, block: Block) -> str:
-        return grouped([self._argument(x) for x in block.results])
+        return grouped([self._delivered(x) if block is self._entry else self._argument(x) for x in block.results])
+
+    def _delivered(self, x: Argument) -> str:
+        value, dtype = self._argument(x), self._target.narrow_type(x)
+        return f"{self._target.text('$converted')}({value}, {self._target.text(dtype)})" if dtype else value
 
     def _statement(self, node: Node) -> str:
         match node.op:
@@ -146,8 +159,7 @@ class Body:
         assert isinstance(output, Tensor)
         match hole:
             case "options":
-                device = "&self.device" if self.holds_device else "&device"
-                return self._target.text(literals.creation_options(output.dtype, device))
+                return self._target.options(output, "&self.device" if self.holds_device else "&device")
             case "Tensor":
                 return f"Tensor::{literals.tensor_arguments(output.dtype, output.rank, self._target.generic)}"
             case "rank":
@@ -182,7 +194,7 @@ class Body:
 
     def _use(self, x: Variable, borrow: bool = False) -> str:
         if isinstance(x, Stored | Submodule | Setting) and (field := self._module.field_of(x)):
-            return f"{field.access}.val()" if isinstance(x, Stored) else field.access
+            return field.access + self._reading(x) if isinstance(x, Stored) else field.access
         last = self._scope.consume(x)
         if x in self._nested:
             return self._expression(self._nested[x])
@@ -190,6 +202,12 @@ class Body:
         if last and not self._inherited and isinstance(x, Tensor):
             self._inherited = name
         return name if last or borrow or isinstance(x, Scalar | ShapeArray) else f"{name}.clone()"
+
+    def _reading(self, weight: Stored) -> str:
+        if not self._target.narrow_type(weight):
+            return ".val()"
+        self._target.needs.add("Unpacked")
+        return ".unpacked()"
 
     def _branch(self, node: Node, condition: str) -> str:
         first, second = node.blocks

@@ -51,6 +51,9 @@ def structs_of(layout: Layout, target: Target, marking: str | None) -> list[Stru
         constructor = constructors[struct] = Constructor(struct, constructors, target)
         bodies = {"forward": layout.body} if struct is layout.model.struct else {}
         bodies |= {method.name: method.body for method in struct.methods}
-        functions = [Function(name, Code(body, struct, layout), target, marking) for name, body in bodies.items()]
+        functions = [
+            Function(name, Code(body, struct, layout), target, marking, is_entry=body is layout.body)
+            for name, body in bodies.items()
+        ]
         structs.append(Struct(struct.name, constructor.fields, functions, constructor.settings, constructor.parameters))
     return structs[::-1]

@@ -50,7 +50,8 @@ class Source:
         if isinstance(tree, Layout):
             self._structs = structs_of(tree, self._target, marking)
         else:
-            self._structs = [struct_of(module, self._target, marking) for module in tree.modules.values()]
+            modules = enumerate(tree.modules.values())
+            self._structs = [struct_of(module, self._target, marking, is_root=k == 0) for k, module in modules]
         self._forward = self._structs[0].functions[0]
         self.signature = self._forward.signature
 

@@ -33,6 +33,8 @@ def parameter_of(x: Stored, shape: Shape, target: Target) -> tuple[str, str]:
     """The type of a field that holds a weight, and its first value."""
     options = "device" if x.dtype in (F32, BOOL) else literals.creation_options(x.dtype, "device")
     function = "$learned" if x.constant.learned and x.dtype.is_float else "$fixed"
+    if dtype := target.narrow_type(x):
+        function, options = "$narrow", f"device, {dtype}"
     return f"$Param<{target.type_of(x)}>", f"{function}([{', '.join(map(str, shape or [1]))}], {options})"
 
 
@@ -53,9 +55,9 @@ def declaration_of(member: Field, target: Target) -> Declaration:
 
 
 class Function:
-    def __init__(self, name: str, code: Code, target: Target, marking: str | None) -> None:
+    def __init__(self, name: str, code: Code, target: Target, marking: str | None, is_entry: bool = False) -> None:
         self.name = name
-        self.body = Body(code, target, KEYWORDS | target.library.names | {ELEMENT}, marking)
+        self.body = Body(code, target, KEYWORDS | target.library.names | {ELEMENT}, marking, is_entry)
 
     @property
     def is_public(self) -> bool:
@@ -116,6 +118,6 @@ class _ModuleCode:
         return Reference(found.name, found.is_meaningful, f"self.{found.name}") if found else None
 
 
-def struct_of(module: Module, target: Target, marking: str | None) -> Struct:
+def struct_of(module: Module, target: Target, marking: str | None, is_root: bool) -> Struct:
     fields = [declaration_of(member, target) for member in module.fields]
-    return Struct(module.name, fields, [Function("forward", _ModuleCode(module), target, marking)])
+    return Struct(module.name, fields, [Function("forward", _ModuleCode(module), target, marking, is_root)])

@@ -5,8 +5,9 @@ from typing import Protocol
 
 from pyburnonnx.errors import UsageError
 from pyburnonnx.ir.graph import Argument, Node, Op
+from pyburnonnx.ir.values import Tensor
 from pyburnonnx.settings import BurnVersion, Settings
-from pyburnonnx.targets import burn, burn21, flex, kernels, literals, loops
+from pyburnonnx.targets import burn, burn21, flex, kernels, literals, loops, narrow
 from pyburnonnx.targets.expression import Expression, Outputs, declared
 from pyburnonnx.targets.library import library
 
@@ -28,14 +29,12 @@ class Target:
         self.needs: set[str] = set()
         # The first of these that has a spelling for an operation wins; Burn 0.22 has one for all.
         self._overrides: list[Override] = [loops, kernels, flex] if settings.kernels else [loops, flex]
-        if self.generic:
-            self._overrides.append(burn21)
+        self._overrides.append(burn21 if self.generic else narrow)
 
     def spell(self, node: Node) -> Expression:
-        for override in self._overrides:
-            if expression := override.spell(node.op, node.outputs):
-                return self._noted(expression)
-        return self._noted(burn.spell(node.op, node.outputs))
+        spellings = (override.spell(node.op, node.outputs) for override in self._overrides)
+        expression = next(filter(None, spellings), None) or burn.spell(node.op, node.outputs)
+        return self._noted(expression if self.generic else narrow.wrapping(expression, node.op, node.outputs))
 
     def call_layer(self, node: Node, field: str) -> Expression:
         """A node whose layer is in this field."""
@@ -53,6 +52,15 @@ class Target:
         text, needs = declared(template)
         self.needs.update(needs)
         return text
+
+    def narrow_type(self, x: Argument) -> str | None:
+        """The type of a tensor, if the device may have to hold it in a wider one."""
+        return None if self.generic else narrow.dtype_of(x)
+
+    def options(self, x: Tensor, device: str) -> str:
+        """What a function that makes `x` takes last."""
+        dtype = self.narrow_type(x)
+        return self.text(f"$held_as({device}, {dtype})" if dtype else literals.creation_options(x.dtype, device))
 
     def type_of(self, x: Argument) -> str:
         return self.text(literals.marked_type(x, self.generic))

@@ -1,4 +1,4 @@
-// helper quantize_dynamically: IntDType, Reshaped
+// helper quantize_dynamically: DType, Reshaped, narrowed
 /// `x` in 256 steps that span its range and 0: the steps, their size, and the step that is 0.
 fn quantize_dynamically<const D: usize>(x: Tensor<D>) -> (Tensor<D, Int>, Tensor<1>, Tensor<1, Int>) {
     let flat = x.clone().reshaped([x.shape().num_elements()]);
@@ -10,7 +10,7 @@ fn quantize_dynamically<const D: usize>(x: Tensor<D>) -> (Tensor<D, Int>, Tensor
     let scale = scale.clone().mask_fill(scale.equal_elem(0), 1);
     let zero = (-low / scale.clone()).round().clamp(0, 255);
     let steps = (x / scale.clone().unsqueeze()).round() + zero.clone().unsqueeze();
-    (steps.clamp(0, 255).cast(IntDType::U8), scale, zero.cast(IntDType::U8))
+    (narrowed(steps.clamp(0, 255), DType::U8), scale, narrowed(zero, DType::U8))
 }
 
 // helper integer_linear: FloatDType, IntDType, linear_on_rows

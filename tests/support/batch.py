@@ -13,9 +13,10 @@ from pyburnonnx.parity.reference import Reference
 from pyburnonnx.settings import Backend
 
 FROM_ENVIRONMENT = {"burn_version": os.environ.get("TEST_BURN"), "kernels": bool(os.environ.get("TEST_KERNELS"))}
+BACKEND = Backend(os.environ.get("TEST_BACKEND", "flex"))
 
 
-def compile_cases(cases):
+def compile_cases(cases, backend=BACKEND):
     """For each case, its compiled model or the error."""
     results, groups = {}, {}
     for k, case in enumerate(cases):
@@ -25,7 +26,7 @@ def compile_cases(cases):
         except PyBurnOnnxError as error:
             results[k] = error
     for group in groups.values():
-        results |= zip(group, compile_all(list(group.values()), Backend(os.environ.get("TEST_BACKEND", "flex"))))
+        results |= zip(group, compile_all(list(group.values()), backend))
     return [results[k] for k in range(len(cases))]
 
 
@@ -44,13 +45,13 @@ def problem_of(case, compiled, tolerance=None):
     return next((("wrong", problem) for problem in problems if problem), None)
 
 
-def agreement_test(cases, tolerance=None):
+def agreement_test(cases, tolerance=None, backend=BACKEND):
     """A test function with one case for each parameter. The first to run compiles them all."""
     cases, compiled = list(cases), []
 
     @pytest.mark.parametrize("k", range(len(cases)), ids=[case.name for case in cases])
     def test(k):
-        compiled.extend([] if compiled else compile_cases(cases))
+        compiled.extend([] if compiled else compile_cases(cases, backend))
         assert problem_of(cases[k], compiled[k], tolerance) is None
 
     test.cases = cases

@@ -78,6 +78,11 @@ where
     placeholder(shape, options.into(), false)
 }
 
+// helper narrowed: DType, IntDType
+fn narrowed<B: Backend, const D: usize>(x: Tensor<B, D>, dtype: DType) -> Tensor<B, D, Int> {
+    x.cast(IntDType::from(dtype))
+}
+
 // helper float_remainder: expanded
 /// `remainder`, which is exact also for a dividend that is tiny beside the divisor.
 fn float_remainder<B: Backend, const D: usize>(a: Tensor<B, D>, b: Tensor<B, D>) -> Tensor<B, D> {

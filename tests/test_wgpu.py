@@ -1,0 +1,21 @@
+"""What wgpu lacks or is slow at, with Burn's fusion and autotune. Mesa's software driver is enough."""
+
+from dataclasses import replace
+
+import pytest
+
+from pyburnonnx.ir.dtypes import F16
+from pyburnonnx.parity.compare import Tolerance
+from pyburnonnx.settings import Backend
+from tests import test_integers, test_microsoft_attention, test_narrow_integers, test_narrow_kernels
+from tests.support.batch import agreement_test
+from tests.support.models import Case, normal
+
+pytestmark = pytest.mark.platforms
+
+QUANTISED = [*test_integers.CASES, Case("4-bit", test_narrow_kernels.products(0, 0), {"x0": normal(3, 32)})]
+PLAIN = [replace(case, name=f"{case.name}-plain", settings={"weights_layout": 2}) for case in QUANTISED[::4]]
+test_equals_onnxruntime = agreement_test(
+    [*test_narrow_integers.CASES, *QUANTISED, *PLAIN, *test_microsoft_attention.LAYOUT_2], backend=Backend.WGPU
+)
+test_half_precision_agrees = agreement_test(test_narrow_kernels.HALVES, Tolerance.of(F16), Backend.WGPU)
