@@ -164,7 +164,8 @@ def test_steps_equal_onnxruntimes_also_after_an_error_and_in_a_clone(name, print
 
 @pytest.mark.parametrize("name", GROWING)
 def test_a_step_does_not_copy_the_cache(name, printed):
-    first, *later, after_a_clone = printed[name]["bytes"]
+    """A cache that the program made itself gets its room in the second step."""
+    first, second, *later, after_a_clone = printed[name]["bytes"]
     one_cache = 4 * math.prod(LONG_CACHE)
     assert max(later) < one_cache / 2
-    assert min(first, after_a_clone) > 2 * decoders.LAYERS * one_cache
+    assert min(first, second, after_a_clone) > 2 * decoders.LAYERS * one_cache

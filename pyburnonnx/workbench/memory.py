@@ -1,8 +1,11 @@
 """Estimates the memory that the tensors of a call take at their peak."""
 
+from collections import Counter
+from itertools import accumulate
+
 from pyburnonnx.ir import ops
 from pyburnonnx.ir.graph import Block, Variable, variables
-from pyburnonnx.ir.scalars import Dim, terms
+from pyburnonnx.ir.scalars import Dim, polynomial, terms
 from pyburnonnx.ir.values import Tensor
 
 TYPICAL_SIZE = 64  # of an axis that varies, to tell which moment is the peak
@@ -17,16 +20,19 @@ def peak_bytes(block: Block) -> Dim:
             owners |= dict.fromkeys(node.defined, owners.get(node.op.x, node.op.x))
         last_uses |= {owners.get(x, x): step for x in [*node.uses(), *node.defined]}
     last_uses |= {owners.get(x, x): len(block.nodes) for x in variables(block.results)}
-    alive = {x: _bytes(x) for x in block.parameters if x in last_uses}
-    peak = total = sum(alive.values())
-    for step, node in enumerate(block.nodes):
-        made = {x: _bytes(x) for x in node.defined if x not in owners}
-        alive |= made
-        total += sum(made.values())
-        peak = max(peak, total, *(total + peak_bytes(inner) for inner in node.blocks), key=_typical)
-        touched = {owners.get(x, x) for x in [*node.uses(), *node.defined]}
-        total -= sum(alive.pop(x, 0) for x in touched if last_uses[x] == step)
-    return peak
+    births = {x: -1 for x in block.parameters if x in last_uses}
+    births |= {x: step for step, node in enumerate(block.nodes) for x in node.defined if x not in owners}
+    # Numbers find the moment, because a long sum of sizes is slow to update.
+    changes = Counter[int]()
+    for x, birth in births.items():
+        changes[birth] += _typical(_bytes(x))
+        changes[last_uses[x] + 1] -= _typical(_bytes(x))
+    inner = [0, *(max(map(peak_bytes, node.blocks), key=_typical, default=0) for node in block.nodes)]
+    steps = range(-1, len(block.nodes))
+    moments = zip(steps, accumulate(changes[step] for step in steps), inner)
+    step, _, within = max(moments, key=lambda moment: moment[1] + _typical(moment[2]))
+    alive = (_bytes(x) for x, birth in births.items() if birth <= step <= last_uses[x])
+    return polynomial(term for size in (within, *alive) for term in terms(size))
 
 
 def _bytes(x: Variable) -> Dim:

@@ -61,8 +61,8 @@ macro_rules! count {
     ($module:ident, $shape:expr, $($cache:ident),*) => {{
         let model = $module::Model::from_file(concat!(stringify!($module), ".bpk"), &device());
         let (mut state, mut clones) = ($module::State { $($cache: Tensor::ones($shape, &device())),* }, Vec::new());
-        let bytes = [0, 1, 2, 3, 4].map(|k| {
-            clones.extend((k == 4).then(|| state.clone()));
+        let bytes = [0, 1, 2, 3, 4, 5].map(|k| {
+            clones.extend((k == 5).then(|| state.clone()));
             // A buffer that is used again would hide a copy.
             pyburnonnx_kernels::release_memory();
             let before = ALLOCATED.load(Relaxed);
