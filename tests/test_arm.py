@@ -28,7 +28,9 @@ def run_tests(folder, processor, *arguments):
         "CARGO_PROFILE_RELEASE_OPT_LEVEL": "0",
     }
     target = ["--target", "aarch64-unknown-linux-gnu", "-Zbuild-std"]
-    return cross_cargo(folder, "test", "--release", *target, *arguments, **variables).stdout
+    # Its assembly for f16 builds only if it is inlined.
+    gemm = ["--config", "profile.release.package.gemm-f16.opt-level=3"]
+    return cross_cargo(folder, "test", "--release", *target, *gemm, *arguments, **variables).stdout
 
 
 @pytest.fixture(scope="module")

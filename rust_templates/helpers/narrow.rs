@@ -62,7 +62,9 @@ fn in_words<const D: usize>(x: Tensor<D, Int>) -> Tensor<D, Int> {
 
 // helper out_of_words: DType, wrapped
 fn out_of_words<const D: usize>(words: Tensor<D, Int>, shape: [usize; D], dtype: DType) -> Tensor<D, Int> {
-    let shifts = Tensor::arange_step(0..32, 8 * dtype.size(), (&words.device(), DType::U32));
+    // With Burn's fusion, `arange` panics for an unsigned type.
+    let shifts: &[u32] = if dtype.size() == 1 { &[0, 8, 16, 24] } else { &[0, 16] };
+    let shifts = Tensor::<1, Int>::from_data(shifts, (&words.device(), DType::U32));
     let parts = words.reshape([-1, 1]).bitwise_right_shift(shifts.unsqueeze());
     wrapped(parts, dtype).flatten::<1>(0, 1).slice_dim(0, ..shape.iter().product::<usize>()).reshape(shape)
 }

@@ -52,7 +52,8 @@ def agreement_test(cases, tolerance=None, backend=BACKEND):
     @pytest.mark.parametrize("k", range(len(cases)), ids=[case.name for case in cases])
     def test(k):
         compiled.extend([] if compiled else compile_cases(cases, backend))
-        assert problem_of(cases[k], compiled[k], tolerance) is None
+        problem = problem_of(cases[k], compiled[k], tolerance)
+        assert problem is None, problem
 
     test.cases = cases
     return test
