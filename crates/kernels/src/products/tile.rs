@@ -3,7 +3,9 @@
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
-pub const ROWS: usize = 6;
+/// A browser's compiler keeps registers for itself, and runs out of them in a larger or an unrolled tile.
+const IS_WASM: bool = cfg!(target_arch = "wasm32");
+pub const ROWS: usize = if IS_WASM { 4 } else { 6 };
 const LINE: usize = 16; // floats in a cache line
 
 /// The floats in a vector, and in a row of a panel.
@@ -144,7 +146,7 @@ unsafe fn tile<I: Isa, const M: usize, const V: usize>(isa: I, strip: &Strip, pa
                 };
             }
             // Narrow vectors leave the processor little time for the loop's own instructions.
-            let unrolled = if lanes < 16 && M == ROWS { len / 4 } else { 0 };
+            let unrolled = if lanes < 16 && M == ROWS && !IS_WASM { len / 4 } else { 0 };
             for _ in 0..unrolled {
                 for k in 0..4 {
                     step!(k);
