@@ -115,4 +115,5 @@ def test_the_transcription_equals_that_of_transformers(programs, tmp_path):
 def test_whispers_crate_holds_each_weight_once(names, exports, tmp_path):
     pyburnonnx.crate([Path(exports["WHISPER"], name) for name in names], tmp_path)
     tensors = header_of(tmp_path / "model.bpk")["tensors"].values()
-    assert sum(np.prod(tensor["shape"]) for tensor in tensors if tensor["dtype"] == "F32") == WHISPER_PARAMETERS
+    spans = {tuple(tensor["data_offsets"]) for tensor in tensors if tensor["dtype"] == "F32"}  # keys may share one
+    assert sum(end - start for start, end in spans) == 4 * WHISPER_PARAMETERS
