@@ -37,3 +37,8 @@ BITS = parse(
 CASES = [arithmetic(dtype, layout) for dtype, layout in zip(NUMBERS, (1, 2, 2, 1))]
 CASES.append(Case("bits", BITS, {"x": any_of(np.uint8, 9)}))
 test_narrow_integers_agree = agreement_test(CASES)
+
+MASKED = parse("(int64[n] x) => (y) { y = BitwiseAnd(x, mask) }", mask=[2**40 + 5])
+test_a_wide_mask_serves_on_burn_0_21 = agreement_test(
+    [Case("mask", MASKED, {"x": integers(0, 2**50, 9)}, {"burn_version": "0.21", "kernels": False})]
+)

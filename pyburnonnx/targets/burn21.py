@@ -6,6 +6,7 @@ from pyburnonnx.ir import layers, ops, sizes
 from pyburnonnx.ir.dtypes import BOOL, F32
 from pyburnonnx.ir.graph import Op
 from pyburnonnx.ir.scalars import Scalar
+from pyburnonnx.ir.values import Tensor
 from pyburnonnx.targets import burn, helpers
 from pyburnonnx.targets.expression import Expression, Filling, Outputs, rust
 from pyburnonnx.targets.literals import scalar_type
@@ -32,6 +33,9 @@ def spell(op: Op, outputs: Outputs) -> Expression | None:
             return rust(template, x, weight, bias, [*strides], [*before], [*after], [*dilations], groups)
         case ops.Binary("remainder", left, right), _ if left.dtype.is_float:
             return rust("$float_remainder({}, {})", left, right)
+        case ops.Binary(function, x, number), _ if function.startswith("bitwise") and not isinstance(number, Tensor):
+            # The methods for scalars take only the backend's own integer type.
+            return rust(f"{{0}}.{function}({{0}}.full_like({{1}}))", x, number)
         case ops.Interpolate(x, size) as resize, _:
             return rust(f"$interpolate({{}}, {{}}, {burn.interpolation_options(resize)})", x, [*size])
         case ops.Helper("read_scalar", [x]), [Scalar(dtype=dtype)]:
