@@ -113,6 +113,9 @@ ROWS = [
 ]
 
 test_equals_onnxruntime = agreement_test(variants_of(ROWS))
+test_a_limit_keeps_nan_on_burn_0_21 = agreement_test(
+    row(op, ODD, 0.0).case(op, stored=[1], burn_version="0.21", kernels=False) for op in ("Max", "Min")
+)
 
 FRACTIONS = {"x": np.float32([0.49999997, 0.5, 1.4, 2.5, 6.7, -0.5, -1.4, -2.5, -7.7])}
 NARROWING = parse("(float[n] x) => (int32[n] y) { narrow = Cast<to=22>(x) y = Cast<to=6>(narrow) }")

@@ -36,6 +36,10 @@ def spell(op: Op, outputs: Outputs) -> Expression | None:
         case ops.Binary(function, x, number), _ if function.startswith("bitwise") and not isinstance(number, Tensor):
             # The methods for scalars take only the backend's own integer type.
             return rust(f"{{0}}.{function}({{0}}.full_like({{1}}))", x, number)
+        case ops.Binary("max" | "min" as function, x, limit), _ if x.dtype.is_float and not isinstance(limit, Tensor):
+            # `clamp_min` and `clamp_max` lose a NaN.
+            beyond = "lower_elem" if function == "max" else "greater_elem"
+            return rust(f"{{0}}.mask_fill({{0}}.{beyond}({{1}}), {{1}})", x, limit)
         case ops.Interpolate(x, size) as resize, _:
             return rust(f"$interpolate({{}}, {{}}, {burn.interpolation_options(resize)})", x, [*size])
         case ops.Helper("read_scalar", [x]), [Scalar(dtype=dtype)]:
