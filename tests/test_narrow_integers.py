@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from pyburnonnx.ir.dtypes import DType
 from tests.support.batch import agreement_test
 from tests.support.models import Case, integers, normal, parse
 
-NUMBERS = {np.uint8: 2, np.int8: 3, np.uint16: 4, np.int16: 5}  # in ONNX
+TYPES = (np.uint8, np.int8, np.uint16, np.int16)
 
 
 def any_of(dtype, *shape):
@@ -14,10 +15,10 @@ def any_of(dtype, *shape):
 
 def arithmetic(dtype, layout):
     """The large weight is packed on such a device, and does not fill its last word."""
-    name = np.dtype(dtype).name
+    name, number = np.dtype(dtype).name, DType.of(dtype).value
     text = f"""({name}[33, 35] x, int64[35] wide, float[35] real) => (sums, products, cut, whole, floats) {{
         sums = Add(x, large) products = Mul(sums, small)
-        cut = Cast<to={NUMBERS[dtype]}>(wide) whole = Cast<to={NUMBERS[dtype]}>(real) floats = Cast<to=1>(products)
+        cut = Cast<to={number}>(wide) whole = Cast<to={number}>(real) floats = Cast<to=1>(products)
     }}"""
     x, large, small = any_of(dtype, 33, 35), any_of(dtype, 33, 35), any_of(dtype, 35)
     wide, real, products = integers(-(2**40), 2**40, 35), abs(normal(35)) * 20, (x + large) * small
@@ -34,7 +35,7 @@ BITS = parse(
     }""",
     three=np.uint8([3]),
 )
-CASES = [arithmetic(dtype, layout) for dtype, layout in zip(NUMBERS, (1, 2, 2, 1))]
+CASES = [arithmetic(dtype, layout) for dtype, layout in zip(TYPES, (1, 2, 2, 1))]
 CASES.append(Case("bits", BITS, {"x": any_of(np.uint8, 9)}))
 test_narrow_integers_agree = agreement_test(CASES)
 

@@ -25,8 +25,9 @@ def peak_bytes(block: Block) -> Dim:
     # Numbers find the moment, because a long sum of sizes is slow to update.
     changes = Counter[int]()
     for x, birth in births.items():
-        changes[birth] += _typical(_bytes(x))
-        changes[last_uses[x] + 1] -= _typical(_bytes(x))
+        typical = _typical(_bytes(x))
+        changes[birth] += typical
+        changes[last_uses[x] + 1] -= typical
     inner = [0, *(max(map(peak_bytes, node.blocks), key=_typical, default=0) for node in block.nodes)]
     steps = range(-1, len(block.nodes))
     moments = zip(steps, accumulate(changes[step] for step in steps), inner)
