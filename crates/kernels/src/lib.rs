@@ -12,6 +12,7 @@
 
 /// Buffers, views, threads and the cache of packed weights.
 mod runtime {
+    pub mod ahead;
     pub mod array;
     pub mod cache;
     pub mod elements;

@@ -49,6 +49,7 @@ fn linear_term(x: Array, weight: FlexTensor, bias: Option<Array>) -> Option<Term
 pub fn product_term(packed: Packed, x: Array, bias: Option<Array>) -> Term {
     let (shape, x, bias) = (x.shape_with_width(packed.columns), x.with_dense_rows(), bias.map(Array::contiguous));
     Term::layer(shape, (0..x.rank()).collect(), move |out, then| {
+        packed.announce(x.len() / x.width());
         let rows = Rows::of(&x, x.offset(), 0);
         Product { rows: &rows, packed: &packed, bias: bias.as_ref().map(Array::values) }.run(out, Some(then));
     })

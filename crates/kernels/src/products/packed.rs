@@ -10,8 +10,10 @@ use rten_simd::{Isa, SimdOp};
 
 use crate::products::panels::{Panel, Panels, Placement};
 use crate::runtime::array::Array;
-use crate::runtime::halves;
 use crate::runtime::memory::Buffer;
+use crate::runtime::{ahead, halves};
+
+const FEW_ROWS: usize = 16; // for which reading a weight takes about as long as multiplying
 
 pub struct Packed {
     pub panels: Arc<Panels>,
@@ -60,6 +62,16 @@ impl Packed {
     /// The first `depth` steps of each column.
     pub fn of_steps(words: Arc<Panels>, blocks: Blocks, depth: usize) -> Self {
         Self { depth, columns: words.columns, panels: words, coding: Coding::Steps(blocks) }
+    }
+
+    /// Lets the helpers learn the order of the weights, if a product of so many rows would wait for them.
+    pub fn announce(&self, rows: usize) {
+        if rows <= FEW_ROWS {
+            if let Coding::Steps(Blocks { scales, zeros, .. }) = &self.coding {
+                zeros.iter().chain([scales]).for_each(ahead::announce);
+            }
+            ahead::announce(&self.panels);
+        }
     }
 
     /// Room for [`Packed::floats`] of so many rows.

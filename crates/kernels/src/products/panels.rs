@@ -8,6 +8,7 @@ use burn_std::Bytes;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use crate::products::tile;
+use crate::runtime::ahead::{Forecast, Weight};
 use crate::runtime::memory::Buffer;
 use crate::runtime::strided::{self, Axis, Positions};
 use crate::runtime::{cache, held, sizes};
@@ -24,9 +25,20 @@ pub struct Panel {
 
 pub struct Panels {
     values: Buffer,
+    forecast: Forecast,
     pub list: Vec<Panel>,
     pub depth: usize,
     pub columns: usize,
+}
+
+impl Weight for Panels {
+    fn values(&self) -> &[f32] {
+        &self.values
+    }
+
+    fn forecast(&self) -> &Forecast {
+        &self.forecast
+    }
 }
 
 /// Where the elements of a matrix lie. Its rows may be spread over several axes.
@@ -85,7 +97,7 @@ impl Panels {
             }
         }
         let values = allocate(sizes::product(&[before, depth, bytes]).div_ceil(size_of::<f32>()));
-        Self { values, list, depth, columns }
+        Self { values, forecast: Forecast::default(), list, depth, columns }
     }
 
     fn fill<T: Pod>(&mut self, panels: Range<usize>, storage: &[T], placement: &Placement) {

@@ -12,7 +12,7 @@ use crate::products::instructions;
 use crate::products::packed::Blocks;
 use crate::products::panels::{Panel, Panels};
 use crate::products::product::in_blocks;
-use crate::products::tile::prefetch;
+use crate::products::tile::{prefetch, prefetch_near};
 use crate::runtime::array::Array;
 use crate::runtime::lanes::store;
 use crate::runtime::memory::Buffer;
@@ -20,6 +20,7 @@ use crate::runtime::sizes;
 use crate::runtime::threads::{self, Shared};
 
 const ROWS: usize = 4;
+const AHEAD: usize = 1024; // words
 const LONGEST_RUN: usize = 32; // steps whose products can be summed in 16 bits
 
 /// Each row is a list of runs: bytes in the order in which the halves of the weights' bytes meet them, the size of a
@@ -122,15 +123,27 @@ impl Multiply<'_> {
     #[inline(always)]
     fn tiles<D: Dot, const RUN: usize>(&self, dot: D) {
         let lanes = dot.isa().f32().len();
+        let tiled = self.rows.end - self.rows.len() % ROWS;
         for panel in self.panels {
-            for column in (0..panel.columns.len()).step_by(2 * lanes) {
-                let mut row = self.rows.start;
-                while row < self.rows.end {
-                    row += match (self.rows.end - row, panel.columns.len() - column > lanes) {
-                        (ROWS.., true) => self.tile::<D, RUN, ROWS, 2>(dot, panel, row, column),
-                        (_, true) => self.tile::<D, RUN, 1, 2>(dot, panel, row, column),
-                        (_, false) => self.tile::<D, RUN, 1, 1>(dot, panel, row, column),
-                    };
+            let vectors = panel.stride / lanes;
+            for first in (0..vectors).step_by(2) {
+                for row in (self.rows.start..tiled).step_by(ROWS) {
+                    match vectors - first {
+                        1 => self.tile::<D, RUN, ROWS, 1>(dot, panel, row, first * lanes),
+                        _ => self.tile::<D, RUN, ROWS, 2>(dot, panel, row, first * lanes),
+                    }
+                }
+            }
+            // A single row takes the whole width, and so reads the weights in their order in memory.
+            for row in tiled..self.rows.end {
+                match vectors {
+                    4 => self.tile::<D, RUN, 1, 4>(dot, panel, row, 0),
+                    2 => self.tile::<D, RUN, 1, 2>(dot, panel, row, 0),
+                    _ => {
+                        for first in 0..vectors {
+                            self.tile::<D, RUN, 1, 1>(dot, panel, row, first * lanes)
+                        }
+                    }
                 }
             }
         }
@@ -145,7 +158,7 @@ impl Multiply<'_> {
         panel: &Panel,
         row: usize,
         column: usize,
-    ) -> usize {
+    ) {
         let (floats, integers, Blocks { scales, zeros, size, .. }) = (dot.isa().f32(), dot.isa().i32(), self.blocks);
         let (lanes, stride, &Rounded { runs, run, .. }) = (floats.len(), panel.stride, self.input);
         assert!(column + V * lanes <= stride && run == RUN);
@@ -153,7 +166,10 @@ impl Multiply<'_> {
         let mut input = self.input.values[row * row_size..][..M * row_size].as_ptr();
         let mut words = self.words.rows::<i32>(panel, 0..self.words.depth)[column..].as_ptr();
         let zeros = zeros.as_ref().map(|zeros| zeros.rows::<f32>(panel, 0..scales.depth)[column..].as_ptr());
-        let (scales_ahead, words_ahead) = (scales.depth * stride, self.words.depth * stride);
+        // A single row is done with its weights at once. Several rows meet a panel often, and fetch the next one.
+        let words_ahead = if M == 1 { AHEAD } else { self.words.depth * stride };
+        let fetch = |address| if M == 1 { prefetch_near(address) } else { prefetch(address) };
+        let scales_ahead = words_ahead * 8 / size;
         let scales = scales.rows::<f32>(panel, 0..scales.depth)[column..].as_ptr();
         let (low_halves, mut sums) = (integers.splat(0x0f0f_0f0f), [[floats.zero(); V]; M]);
         for number in 0..runs {
@@ -167,7 +183,7 @@ impl Multiply<'_> {
                         low[v] = integers.and(word, low_halves);
                         high[v] = integers.and(integers.shift_right::<4>(word), low_halves);
                         if (v * lanes).is_multiple_of(16) {
-                            prefetch(words.wrapping_add(words_ahead + v * lanes).cast());
+                            fetch(words.wrapping_add(words_ahead + v * lanes).cast());
                         }
                     }
                     for m in 0..M {
@@ -179,8 +195,10 @@ impl Multiply<'_> {
                     }
                     (words, input) = (words.wrapping_add(stride), input.add(2));
                 }
-                prefetch(scales.wrapping_add(block + scales_ahead));
                 for v in 0..V {
+                    if (v * lanes).is_multiple_of(16) {
+                        fetch(scales.wrapping_add(block + scales_ahead + v * lanes));
+                    }
                     let scale = floats.load_ptr(scales.add(block + v * lanes));
                     let zero = match zeros {
                         Some(zeros) => floats.load_ptr(zeros.add(block + v * lanes)),
@@ -210,6 +228,5 @@ impl Multiply<'_> {
                 unsafe { store(dot.isa(), y, to, width) };
             }
         }
-        M
     }
 }

@@ -9,6 +9,7 @@ use crate::products::packed::{Blocks, Packed};
 use crate::products::panels::{Panels, Placement};
 use crate::products::rounded::Rounded;
 use crate::runtime::array::{Array, integers};
+use crate::runtime::cache;
 
 macro_rules! layers {
     ($($(#[$doc:meta])* $name:ident, $bits:literal, $rounds:literal;)*) => {$(
@@ -54,21 +55,30 @@ impl Layer {
         if !has_words || x.width().div_ceil(size) != count || bias.as_ref().is_some_and(|bias| bias.len() != outputs) {
             return None;
         }
-        let for_each_block = |x: &Tensor<2>| {
-            let x = Array::of(x).filter(|x| x.shape() == [outputs, count])?.permute(&[1, 0]).0;
-            Some(Panels::of_weight::<4>(&x, 1, || Placement::of(x.layout())))
-        };
-        let zeros = self.zeros.as_ref().map_or(Some(None), |zeros| for_each_block(zeros).map(Some))?;
-        let blocks = Blocks { bits: self.bits, size, scales: for_each_block(&self.scales)?, zeros };
-        let axes = [(count * bytes / 4, 1), (outputs, (count * bytes / 4) as isize)];
-        let words = Panels::of_weight::<4>(&weight, 1, || Placement::new(start / 4, axes.into_iter()));
+        let (scales, zeros) = (Array::of(&self.scales)?, Array::of_optional(&self.zeros)?);
+        if zeros.iter().chain([&scales]).any(|x| x.shape() != [outputs, count]) {
+            return None;
+        }
+        let sources: Vec<_> = [&weight, &scales.0].into_iter().chain(zeros.as_ref().map(|x| &x.0)).collect();
+        let steps = cache::packed(&sources, &[self.bits], || {
+            let by_blocks = |x: &Array| {
+                let x = x.clone().permute(&[1, 0]).0;
+                Panels::of_weight::<4>(&x, 1, || Placement::of(x.layout()))
+            };
+            let blocks =
+                Blocks { bits: self.bits, size, scales: by_blocks(&scales), zeros: zeros.as_ref().map(by_blocks) };
+            let axes = [(count * bytes / 4, 1), (outputs, (count * bytes / 4) as isize)];
+            (Panels::of_weight::<4>(&weight, 1, || Placement::new(start / 4, axes.into_iter())), blocks)
+        });
+        let packed = Packed::of_steps(steps.0.clone(), steps.1.clone(), x.width());
         if !rounds {
-            return Some(product_term(Packed::of_steps(words, blocks, x.width()), x, bias));
+            return Some(product_term(packed, x, bias));
         }
         let (shape, order, bias) = (x.shape_with_width(outputs), (0..x.rank()).collect(), bias.map(Array::contiguous));
         let input = Rounded::new(&x.contiguous(), count, size);
         Some(Term::layer(shape, order, move |out, then| {
-            input.multiply(&words, &blocks, bias.as_ref().map(Array::values), out, then)
+            packed.announce(out.len() / outputs);
+            input.multiply(&packed.panels, &steps.1, bias.as_ref().map(Array::values), out, then)
         }))
     }
 

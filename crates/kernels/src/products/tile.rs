@@ -192,3 +192,14 @@ pub fn prefetch(address: *const f32) {
         std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T1)
     }
 }
+
+/// [`prefetch`] into the nearest cache, for what is read soon.
+#[inline(always)]
+#[allow(unused_variables)]
+pub fn prefetch_near(address: *const f32) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0)
+    }
+}

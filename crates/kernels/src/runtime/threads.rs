@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 
-use crate::runtime::sizes;
+use crate::runtime::{ahead, sizes};
 
 const WATCH: Duration = Duration::from_micros(500);
 /// A thread may take up helping while it waits inside the host's own work, which it must get back to.
@@ -88,6 +88,7 @@ pub fn for_each(tasks: usize, task: &(dyn Fn(usize) + Sync)) {
 fn help() {
     let (arrival, mut seen, mut stays) = (Instant::now(), 0, true);
     while stays {
+        ahead::fetch(|| POSTED.load(SeqCst) == seen);
         let start = Instant::now();
         wait_until(|| POSTED.load(SeqCst) != seen || start.elapsed() > WATCH);
         if POSTED.load(SeqCst) == seen {
