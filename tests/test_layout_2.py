@@ -92,6 +92,11 @@ def test_a_decoder_is_one_layer_in_a_loop_however_many_it_has(model):
     assert few.count("for ((layer, past_key), past_value) in") == 1 and "layers[" not in few
 
 
+def test_a_layer_names_what_grouped_attention_shares():
+    rust = pyburnonnx.inspect(fused_decoder().model, **KERNELS).rust
+    assert {"cos", "sin", "starts", "lengths", "places"} <= set(re.findall(r"(\w+): Tensor<4", rust))
+
+
 def test_forward_keeps_its_signature():
     for case in (decoder(), merged_decoder(True), fused_decoder()):
         assert converted(case).source.signature == converted(case, weights_layout=1).source.signature

@@ -162,6 +162,13 @@ def device(x: Value) -> Tensor:
     return tensor
 
 
+def named(x: Value, hint: str) -> Value:
+    """`x`, whose variable gets this name if it is a computed tensor that has none."""
+    if isinstance(x, Tensor) and x.producer:
+        x.hint = x.hint or hint
+    return x
+
+
 def device_or_none(x: Value | None) -> Tensor | None:
     return None if x is None else device(x)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pyburnonnx.algebra.creation import full
-from pyburnonnx.algebra.homes import apply, call, device, device_or_none, fold
+from pyburnonnx.algebra.homes import apply, call, device, device_or_none, fold, named
 from pyburnonnx.algebra.movement import reshape, unsqueeze, with_rank
 from pyburnonnx.algebra.pointwise import Unary, cast, widened
 from pyburnonnx.errors import Refusal
@@ -139,4 +139,5 @@ def attention(
 
 def rotary(x: Value, cos: Value, sin: Value) -> Value:
     """Turns each pair of an element in the first half of the last axis and its fellow in the second half."""
-    return call("rotary", x, *(with_rank(device(table), x.rank) for table in (cos, sin)))
+    cos, sin = (with_rank(device(table), x.rank) for table in (cos, sin))
+    return call("rotary", x, named(cos, "cos"), named(sin, "sin"))

@@ -4,7 +4,7 @@ import math
 
 from pyburnonnx.algebra import network
 from pyburnonnx.algebra.creation import arange, pad
-from pyburnonnx.algebra.homes import apply, device, item, on_host
+from pyburnonnx.algebra.homes import apply, device, item, named, on_host
 from pyburnonnx.algebra.movement import (
     along,
     concat,
@@ -98,8 +98,8 @@ def group_query_attention(
     check.that(may_equal(last_places.size, query.shape[0]), "its seqlens_k does not have one number for each row")
 
     length, longest = query.shape[2], sizes.as_size(item(total_length))
-    ends = along(as_indices(flatten(last_places)) + 1, 0, 4)
-    own = _starts(ends, length, longest) + along(arange(length), 2, 4)
+    ends = named(along(as_indices(flatten(last_places)) + 1, 0, 4), "lengths")
+    own = named(_starts(ends, length, longest) + along(arange(length), 2, 4), "places")
     # A layer that shares another's cache has no new keys.
     new_keys = length if declared_equal(key.shape[2], length) else key.shape[2]
     check.that(new_keys == 0 or may_equal(new_keys, length), "it has neither one new key for each query nor none")
@@ -189,7 +189,7 @@ def _note_lengths(
 
 def _starts(ends: Value, length: Dim, longest: Dim) -> Value:
     """Where `length` new tokens begin. A first prompt may be padded on the right; others follow each row's past."""
-    return where(equal(on_host(longest), length), 0, ends - length)
+    return named(where(equal(on_host(longest), length), 0, ends - length), "starts")
 
 
 def _given_places(places: Value, batch: Dim, length: Dim, longest: Dim) -> Value:
