@@ -15,7 +15,7 @@ from huggingface_hub import hf_hub_download
 from pyburnonnx.parity import cache
 from pyburnonnx.parity.reference import Reference
 from tests.support.models import ROOT, normal, parse
-from tests.support.programs import cargo
+from tests.support.programs import linted
 
 EXAMPLES = ROOT / "examples"
 STEP = """(int64[n, s] input_ids, {}, float[n, p, 8] past) => (float[n, s, 8] logits, float[n, q, 8] present) {{
@@ -50,7 +50,7 @@ def programs(exports, minilm):
     """They are built together, so that they share one build of Burn."""
     # A file that a build script downloads is newer than that build, so cargo would run the script once more.
     hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")
-    assert "warning" not in cargo(EXAMPLES, "build", "--workspace", **exports).stderr
+    linted(EXAMPLES, "build", "--workspace", **exports)
     return cache.folder() / "target/release"
 
 
@@ -64,14 +64,7 @@ def test_the_one_line_switch_with_each_load_strategy(example):
 
 
 def test_a_second_build_compiles_nothing(programs, exports):
-    assert "Compiling" not in cargo(EXAMPLES, "build", "--workspace", **exports).stderr
-
-
-def test_clippy_accepts_them(exports):
-    assert (
-        "warning"
-        not in cargo(EXAMPLES, "clippy", "--workspace", "--all-targets", "--", "-D", "warnings", **exports).stderr
-    )
+    assert "Compiling" not in linted(EXAMPLES, "build", "--workspace", **exports).stderr
 
 
 def test_fine_tuning(example, tmp_path):

@@ -12,7 +12,7 @@ import pyburnonnx
 from pyburnonnx import ModelGen
 from tests.support.batch import agreement_test
 from tests.support.models import ROOT, Case, integers, normal, parse, row
-from tests.support.programs import cargo
+from tests.support.programs import cargo, linted
 from tests.support.projects import BURN, PRELUDE, write_project
 
 VERSIONS = ("0.22", "0.21")
@@ -178,8 +178,7 @@ tiny_http = "0.12"
 tokenizers = {{ version = "1", default-features = false, features = ["bpe", "convert", "normalizers", "wordpiece"] }}
 """)
     shutil.copy(ROOT / "tests/support/training.rs", tmp_path)
-    reached, (before, trained, reloaded) = json.loads(cargo(tmp_path, "run").stdout)
+    reached, (before, trained, reloaded) = json.loads(linted(tmp_path, "run").stdout)
     assert reached == parameters
     assert trained < before
     assert reloaded == pytest.approx(trained, rel=1e-4)
-    cargo(tmp_path, "clippy", "--", "-D", "warnings")

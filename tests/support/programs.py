@@ -19,3 +19,10 @@ def cargo(folder, command, *arguments, check=True, **environment):
     done = subprocess.run(line, cwd=folder, env=environment, capture_output=True, text=True)
     assert not (check and done.returncode), done.stdout + done.stderr
     return done
+
+
+def linted(folder, command, *arguments, **environment):
+    """Compiles with clippy, which then uses the build of Burn; `cargo clippy` would spend minutes on one of its own."""
+    done = cargo(folder, command, *arguments, RUSTC_WORKSPACE_WRAPPER="clippy-driver", **environment)
+    assert "warning" not in done.stderr, done.stderr
+    return done

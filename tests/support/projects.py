@@ -36,4 +36,4 @@ def share_build(crate, own_kernels=False):
     manifest = crate / "Cargo.toml"
     kernels = f"pyburnonnx-kernels = {{ path = '{ROOT / 'crates/kernels'}' }}"
     text = re.sub("pyburnonnx-kernels = .*", lambda own: own[0] if own_kernels else kernels, manifest.read_text())
-    manifest.write_text(text.replace("[dev-dependencies]\n", f"[dev-dependencies]\n{more}"))
+    manifest.write_text(text.replace("\n[dependencies]\n", f"\n[dependencies]\n{more}"))
