@@ -1,4 +1,4 @@
-//! Helpers fetch weights from memory while the caller is between two layers.
+//! A helper fetches weights from memory while the caller is between two layers.
 //!
 //! A product of few rows mostly waits for its weights. A model reads them in the same order in each call, so each
 //! weight remembers which came after it.
@@ -16,6 +16,7 @@ const LEAD: usize = 1 << 19; // which the caches can keep until it is read
 const MOST_WEIGHTS: usize = 16; // since those of a small model form a circle
 
 static LATEST: Link = Mutex::new(None);
+static TURN: Mutex<()> = Mutex::new(()); // many helpers would keep the caller waiting for the links
 
 type Link = Mutex<Option<Weak<dyn Weight>>>;
 
@@ -50,6 +51,7 @@ pub fn announce(weight: &Arc<impl Weight + 'static>) {
 
 /// Reads the weights that are likely to come next, while there is nothing else to do. Prefetches would get dropped.
 pub fn fetch(is_idle: impl Fn() -> bool) {
+    let Ok(_turn) = TURN.try_lock() else { return };
     let mut room = LEAD;
     for weight in successors(followed(&LATEST), |weight| followed(&weight.forecast().next)).skip(1).take(MOST_WEIGHTS) {
         let (values, fetched) = (weight.values(), &weight.forecast().fetched);
