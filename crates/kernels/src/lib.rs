@@ -20,6 +20,7 @@ mod runtime {
     pub mod held;
     pub mod lanes;
     pub mod levels;
+    pub mod locks;
     pub mod memory;
     pub mod once;
     pub mod sizes;

@@ -12,7 +12,7 @@ use crate::products::instructions;
 use crate::products::packed::Blocks;
 use crate::products::panels::{Panel, Panels};
 use crate::products::product::in_blocks;
-use crate::products::tile::{prefetch, prefetch_near};
+use crate::products::tile::prefetch_into;
 use crate::runtime::array::Array;
 use crate::runtime::lanes::store;
 use crate::runtime::memory::Buffer;
@@ -168,7 +168,7 @@ impl Multiply<'_> {
         let zeros = zeros.as_ref().map(|zeros| zeros.rows::<f32>(panel, 0..scales.depth)[column..].as_ptr());
         // A single row is done with its weights at once. Several rows meet a panel often, and fetch the next one.
         let words_ahead = if M == 1 { AHEAD } else { self.words.depth * stride };
-        let fetch = |address| if M == 1 { prefetch_near(address) } else { prefetch(address) };
+        let fetch = |address| prefetch_into(address, M == 1);
         let scales_ahead = words_ahead * 8 / size;
         let scales = scales.rows::<f32>(panel, 0..scales.depth)[column..].as_ptr();
         let (low_halves, mut sums) = (integers.splat(0x0f0f_0f0f), [[floats.zero(); V]; M]);

@@ -3,10 +3,11 @@
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
+use crate::runtime::ahead::LINE;
+
 /// A browser's compiler keeps registers for itself, and runs out of them in a larger or an unrolled tile.
 const IS_WASM: bool = cfg!(target_arch = "wasm32");
 pub const ROWS: usize = if IS_WASM { 4 } else { 6 };
-const LINE: usize = 16; // floats in a cache line
 
 /// The floats in a vector, and in a row of a panel.
 pub fn widths() -> (usize, usize) {
@@ -184,22 +185,18 @@ unsafe fn tile<I: Isa, const M: usize, const V: usize>(isa: I, strip: &Strip, pa
 }
 
 #[inline(always)]
-#[allow(unused_variables)]
 pub fn prefetch(address: *const f32) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T1)
-    }
+    prefetch_into(address, false)
 }
 
-/// [`prefetch`] into the nearest cache, for what is read soon.
+/// Into the second-level cache, or into the nearest for what is read soon.
 #[inline(always)]
 #[allow(unused_variables)]
-pub fn prefetch_near(address: *const f32) {
+pub fn prefetch_into(address: *const f32, nearest: bool) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults.
     unsafe {
-        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0)
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        if nearest { _mm_prefetch(address.cast(), _MM_HINT_T0) } else { _mm_prefetch(address.cast(), _MM_HINT_T1) }
     }
 }

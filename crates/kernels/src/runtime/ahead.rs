@@ -7,10 +7,12 @@ use std::hint::black_box;
 use std::iter::successors;
 use std::mem::replace;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
+
+use crate::runtime::locks::locked;
 
 // In floats.
-const LINE: usize = 16;
+pub const LINE: usize = 16; // of a cache
 const AT_ONCE: usize = 32 * LINE; // after which a helper looks for a job
 const LEAD: usize = 1 << 19; // which the caches can keep until it is read
 const MOST_WEIGHTS: usize = 16; // since those of a small model form a circle
@@ -29,10 +31,6 @@ pub trait Weight: Send + Sync {
 pub struct Forecast {
     fetched: AtomicUsize, // since the weight was last read
     next: Link,
-}
-
-fn locked(link: &Link) -> MutexGuard<'_, Option<Weak<dyn Weight>>> {
-    link.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn followed(link: &Link) -> Option<Arc<dyn Weight>> {

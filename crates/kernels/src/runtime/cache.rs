@@ -5,17 +5,19 @@
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, Weak};
 
 use burn::backend::flex::FlexTensor;
 use burn::tensor::Bytes;
+
+use crate::runtime::locks::locked;
 
 type Key = (TypeId, Vec<usize>);
 type Entries = HashMap<Key, (Vec<Weak<Bytes>>, Arc<dyn Any + Send + Sync>)>;
 
 fn entries() -> MutexGuard<'static, Entries> {
     static ENTRIES: LazyLock<Mutex<Entries>> = LazyLock::new(Mutex::default);
-    ENTRIES.lock().unwrap_or_else(PoisonError::into_inner)
+    locked(&ENTRIES)
 }
 
 /// What `pack` makes of these tensors, with these options.

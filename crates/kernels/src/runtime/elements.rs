@@ -1,12 +1,13 @@
 //! Tensors of any type, and the order of floats as that of integers.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use burn::backend::flex::FlexTensor;
 use burn::backend::{BackendTensor, DispatchAutodiffContext, DispatchTensor, DispatchTensorKind};
 use burn::tensor::kind::Basic;
 use burn::tensor::{Element, Tensor};
 
+use crate::runtime::locks::locked;
 use crate::runtime::threads;
 
 /// The buffer of a tensor of any kind, if that is on flex, not empty, and not under autodiff.
@@ -41,7 +42,7 @@ pub fn filled<T: Copy + Send>(len: usize, first: T, size: usize, task: &(dyn Fn(
         return values;
     }
     let runs: Vec<_> = values.chunks_mut(size).map(Mutex::new).collect();
-    threads::for_each(runs.len(), &|k| task(k * size, &mut runs[k].lock().unwrap_or_else(PoisonError::into_inner)));
+    threads::for_each(runs.len(), &|k| task(k * size, &mut locked(&runs[k])));
     values
 }
 

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::mem::{MaybeUninit, replace};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 
 use burn::backend::flex::FlexTensor;
 use burn::module::{Module, ModuleMapper, Param};
@@ -13,6 +13,7 @@ use burn::tensor::{Int, Tensor};
 use burn_std::{AccessError, AccessPolicy, AllocationController, AllocationProperty, Bytes};
 
 use crate::runtime::array::{floats, integers, off_flex};
+use crate::runtime::locks::locked;
 
 const SMALLEST_HELD: usize = 1 << 12; // bytes
 
@@ -28,10 +29,6 @@ enum State {
 type Registry = HashMap<usize, (Weak<Bytes>, Weak<Mutex<State>>)>;
 
 static REGISTRY: LazyLock<Mutex<Registry>> = LazyLock::new(Mutex::default);
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 fn address(x: &FlexTensor) -> usize {
     Arc::as_ptr(&x.data_arc()).addr()

@@ -4,7 +4,7 @@
 //! code, and stay in 8 bits between the kernels that know them.
 
 use std::mem::MaybeUninit;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
 use burn::backend::flex::{FlexTensor, Layout};
 use burn::tensor::DType;
@@ -13,6 +13,7 @@ use rten_simd::ops::BitOps;
 use rten_simd::{Isa, Simd, SimdOp};
 
 use crate::runtime::array::Array;
+use crate::runtime::locks::locked;
 use crate::runtime::memory::Buffer;
 use crate::runtime::sizes;
 use crate::runtime::strided::{self, Positions, contiguous_strides};
@@ -55,7 +56,7 @@ type Registry = Vec<(Weak<Bytes>, Weak<Store>, Grid)>;
 
 fn registry() -> MutexGuard<'static, Registry> {
     static REGISTRY: Mutex<Registry> = Mutex::new(Vec::new());
-    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
+    locked(&REGISTRY)
 }
 
 impl Levels {

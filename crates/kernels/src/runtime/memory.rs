@@ -2,10 +2,11 @@
 
 use std::mem::{MaybeUninit, take};
 use std::ops::{Deref, DerefMut};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use burn_std::{AccessError, AccessPolicy, AllocationController, AllocationProperty, Bytes};
 
+use crate::runtime::locks::locked;
 use crate::runtime::sizes;
 use crate::runtime::threads::Shared;
 
@@ -18,7 +19,7 @@ const MOST_KEPT: usize = 1 << 27; // floats, in all
 static SPARE: Mutex<Vec<Vec<f32>>> = Mutex::new(Vec::new());
 
 fn spare() -> MutexGuard<'static, Vec<Vec<f32>>> {
-    SPARE.lock().unwrap_or_else(PoisonError::into_inner)
+    locked(&SPARE)
 }
 
 pub fn release() {
