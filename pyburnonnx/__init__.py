@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from pyburnonnx.errors import (
     Blocker,
     BuildError,
+    InputError,
     InternalError,
     InvalidModelError,
     ModelPanicError,
@@ -29,6 +30,7 @@ __all__ = [
     "BurnVersion",
     "CompiledModel",
     "CustomOp",
+    "InputError",
     "InternalError",
     "InvalidModelError",
     "LoadStrategy",

@@ -26,6 +26,10 @@ class UsageError(PyBurnOnnxError, ValueError):
     """A setting or an argument is wrong."""
 
 
+class InputError(UsageError):
+    """The model cannot take an input."""
+
+
 class InvalidModelError(PyBurnOnnxError):
     """The file cannot be read as an ONNX model."""
 

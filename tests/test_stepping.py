@@ -16,13 +16,15 @@ from tests.support import decoders
 def test_both_sides_take_the_same_steps():
     models = [decoders.grouped(), decoders.merged(), decoders.recurrent()]
     conversions = [convert(model, settings_from({"kernels": True})) for model in models]
-    for model, conversion, compiled in zip(models, conversions, compile_all(conversions, steps=True)):
+    for model, conversion, compiled in zip(models, conversions, compile_all(conversions)):
         program, feed = conversion.program, made_up(conversion, {})
         theirs = list(islice(stepping.step_onnxruntime(program, Reference(model), feed), 4))
         steps = list(islice(stepping.step_inputs(program, feed), 4))
-        seconds, outputs = compiled.step(stepping.batch_size(program, feed), steps)
-        assert len(theirs) == len(seconds) == 4
-        assert compare(outputs["logits"], theirs[-1][1]["logits"]).problem is None
+        ours = compiled.step(stepping.batch_size(program, feed), steps)
+        assert len(theirs) == len(ours) == 4
+        for got, (_, expected) in zip(ours, theirs):
+            assert len(got) > 1 and "logits" in got
+            assert [compare(got[name], expected[name]).problem for name in got] == [None] * len(got)
 
 
 def test_bench_gives_tokens_a_second():

@@ -8,7 +8,7 @@ import pytest
 import pyburnonnx
 from pyburnonnx.ir.dtypes import STRING
 from pyburnonnx.ir.program import Port
-from pyburnonnx.parity import wire
+from pyburnonnx.parity.values import value_for
 from tests.support.models import DIGITS, ROOT, parse
 from tests.support.programs import cargo, cli
 from tests.support.projects import share_build
@@ -49,5 +49,5 @@ def test_a_model_that_mixes_its_rows_has_no_predict():
 @pytest.mark.parametrize("given", [[["a"], []], [[1]], ["a"], [["\ud800"]], np.array([[b"a"]])])
 def test_python_refuses_what_is_not_a_table_of_text(given):
     port = Port("x", STRING, ("n", 1))
-    with pytest.raises(pyburnonnx.UsageError, match="rows of equal length"):
-        wire.encode(given, port)
+    with pytest.raises(pyburnonnx.InputError, match=r"should be string \[n, 1\]"):
+        value_for(port, given)

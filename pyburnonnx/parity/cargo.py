@@ -29,12 +29,9 @@ def kernel_crate(folder: Path) -> dict[Path, Content]:
 
 
 def build_program(
-    conversions: Sequence[Conversion], executable: Path, backend: Backend, optimised: bool, steps: bool = False
+    conversions: Sequence[Conversion], executable: Path, backend: Backend, optimised: bool
 ) -> dict[int, str]:
-    """Returns rustc's errors for each model that it rejected; the program serves the others.
-
-    With `steps`, it can also take each through several steps of `try_forward`; they must all have a state.
-    """
+    """Returns rustc's errors for each model that it rejected; the program serves the others."""
     require_cargo()
     burn = conversions[0].settings.burn
     # Used or not: their dependencies change the features of Burn's, and Burn would be compiled twice.
@@ -43,7 +40,7 @@ def build_program(
     context = {"burn": burn.value, "backend": backend.value, "kernels": kernels, "optimised": optimised}
     others = {name for conversion in conversions for name in conversion.crates()}
     sources: dict[Path, Content] = {
-        crate / f"src/models/m{k}.rs": c.rust(strategy=LoadStrategy.FILE, named_values=steps)
+        crate / f"src/models/m{k}.rs": c.rust(strategy=LoadStrategy.FILE, named_values=bool(c.program.state.values))
         for k, c in enumerate(conversions)
     }
     sources |= {
@@ -51,7 +48,7 @@ def build_program(
         crate / "src/wire.rs": render("runner/wire.rs.j2", **context),
     }
     rejected: dict[int, str] = {}
-    stepping = {k: Fields(c.program, Target(c.settings)) for k, c in enumerate(conversions) if steps}
+    stepping = {k: Fields(c.program, Target(c.settings)) for k, c in enumerate(conversions) if c.program.state.values}
     with cache.locked():
         _update(sources | (kernel_crate(crate / "kernels") if kernels else {}))
         while True:

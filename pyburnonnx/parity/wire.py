@@ -1,12 +1,10 @@
 """Values as they travel to and from a compiled model."""
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import TypeAlias, TypedDict
 
 import numpy as np
 
-from pyburnonnx.errors import UsageError, quoted
 from pyburnonnx.ir.dtypes import STRING, Array, DType
 from pyburnonnx.ir.program import Port
 from pyburnonnx.parity.values import ModelValue
@@ -24,57 +22,22 @@ class Encoded(TypedDict, total=False):
     Absent: None
 
 
-def encode(value: object, port: Port, depth: int = 0) -> Encoded:
-    """`depth` counts the port's wrappers that have been taken off."""
-    match port.wrappers[depth:]:
-        case ("optional", *_):
-            return {"Absent": None} if value is None else encode(value, port, depth + 1)
-        case ("sequence", *_):
-            if not isinstance(value, Iterable):
-                raise UsageError(f"input {quoted(port.name)} must be {port}, given as a list")
-            return {"Sequence": [encode(item, port, depth + 1) for item in value]}
-        case ("map",):
-            return _encode_map(value, port)
+def encode(value: ModelValue, port: Port) -> Encoded:
+    """`value` has the port's type, as `value_for` gives it."""
+    if value is None:
+        return {"Absent": None}
+    if isinstance(value, list):
+        return {"Sequence": [encode(item, port) for item in value]}
+    if isinstance(value, dict):
+        return {"Map": list(value.items())}
     if port.dtype is STRING:
-        return _encode_strings(np.asarray(value, object), port)
-    array = np.asarray(value)
-    if array.ndim != len(port.shape) or not _can_stand_for(array, port.dtype):
-        raise UsageError(f"input {quoted(port.name)} must be {port}, not {array.dtype} {list(array.shape)}")
+        return _encode_strings(value[()])
     in_burn = port.dtype.on_device
-    return {"Tensor": (in_burn.name, array.shape, array.astype(in_burn.numpy).tobytes())}
+    return {"Tensor": (in_burn.name, value.shape, value.astype(in_burn.numpy).tobytes())}
 
 
-def _encode_strings(array: Array, port: Port) -> Encoded:
-    def nested(part: str | Array) -> Encoded:
-        return {"Text": part} if isinstance(part, str) else {"Sequence": list(map(nested, part))}
-
-    if array.ndim != len(port.shape) or not all(map(_is_text, array.flat)):
-        raise UsageError(f"input {quoted(port.name)} must be {port}, given as Unicode text in rows of equal length")
-    return nested(array[()])
-
-
-def _is_text(item: object) -> bool:
-    """Half of a surrogate pair has no UTF-8."""
-    return isinstance(item, str) and not re.search("[\ud800-\udfff]", item)
-
-
-def _encode_map(value: object, port: Port) -> Encoded:
-    def fits(item: object, dtype: DType | None) -> bool:
-        return _is_text(item) if dtype is STRING else dtype is not None and _can_stand_for(np.asarray(item), dtype)
-
-    if not isinstance(value, Mapping) or not all(fits(k, port.keys) and fits(x, port.dtype) for k, x in value.items()):
-        raise UsageError(f"input {quoted(port.name)} must be a dict from {port.keys} to {port.dtype}")
-    key_type = str if port.keys is STRING else int
-    value_type = str if port.dtype is STRING else float if port.dtype.is_float else int
-    return {"Map": [(key_type(key), value_type(item)) for key, item in value.items()]}
-
-
-def _can_stand_for(array: Array, dtype: DType) -> bool:
-    if array.dtype == dtype.numpy:
-        return True
-    if dtype.is_float:
-        return np.can_cast(array.dtype, float, "same_kind")
-    return np.can_cast(array.dtype, int if dtype.is_int else bool, "same_kind")
+def _encode_strings(part: str | Array) -> Encoded:
+    return {"Text": part} if isinstance(part, str) else {"Sequence": list(map(_encode_strings, part))}
 
 
 def decode(value: Encoded, port: Port) -> ModelValue:

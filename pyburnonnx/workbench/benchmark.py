@@ -82,7 +82,7 @@ def bench(
     conversion = convert(source, settings)
     require_cargo()
     feed, _ = with_results(given_inputs(inputs, conversion)[:1], conversion, Reference(source), 1)[0]
-    model = compile_one(conversion, backend, optimised=True, steps=stepping.can_step(conversion.program))
+    model = compile_one(conversion, backend, optimised=True)
     measured = _measure(model, feed, seconds)
     burn = Timing.of(measured.load_seconds, measured.call_seconds, measured.peak_bytes)
     report("timing onnxruntime")
@@ -121,7 +121,7 @@ def _generate(
     if not theirs:
         return None
     steps = list(islice(stepping.step_inputs(program, feed), len(theirs)))
-    ours, _ = model.step(stepping.batch_size(program, feed), steps)
+    ours = model.time_steps(stepping.batch_size(program, feed), steps)
     unit = "tokens" if stepping.has_cache(program) else "steps"
     return Generation(unit, len(steps), len(ours) / sum(ours), len(theirs) / sum(theirs))
 
