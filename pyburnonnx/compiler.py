@@ -1,5 +1,6 @@
 """The whole pipeline for one model."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -54,7 +55,7 @@ class Conversion:
     @stage("writing the Rust")
     def rust(
         self,
-        weights_path: str = '"model.bpk"',
+        weights_path: str | None = None,
         embedded_path: str = '"model.bpk"',
         strategy: LoadStrategy | None = None,
         marking: str | None = None,
@@ -86,7 +87,9 @@ class Conversion:
         """What `convert` writes into `folder`."""
         stem = stem or Path(self.model.name).stem
         weights = folder / f"{stem}.bpk"
-        rust = self.rust(literals.string(weights.as_posix()), literals.string(weights.name))
+        built = in_out_dir(weights)
+        path = f'concat!(env!("OUT_DIR"), {literals.string(f"/{built.as_posix()}")})' if built else None
+        rust = self.rust(path, literals.string(weights.name))
         contents = {weights: self.weights(), folder / f"{stem}.rs": sealed(rust)}
         if self.settings.development:
             contents[folder / f"{stem}.onnx.txt"] = dumps.onnx_text(self.model.graph)
@@ -104,6 +107,14 @@ class Conversion:
             f"{printable(o.op)} {quoted(o.name or o.outputs[0])}" if o and o.op else "a scalar output" for o in origins
         )
         return list(dict.fromkeys(places))
+
+
+def in_out_dir(path: Path) -> Path | None:
+    """The rest of a path that lies under cargo's `$OUT_DIR`."""
+    if not (folder := os.environ.get("OUT_DIR")):
+        return None
+    path, built = path.parent.resolve() / path.name, Path(folder).resolve()
+    return path.relative_to(built) if path.is_relative_to(built) else None
 
 
 def convert(

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from pyburnonnx.advice import suggest_layout_2
-from pyburnonnx.compiler import Conversion
+from pyburnonnx.compiler import Conversion, in_out_dir
 from pyburnonnx.emit.seals import refuse_to_lose, work_in
 from pyburnonnx.errors import UsageError, quoted
 from pyburnonnx.files import Content, write_files
@@ -168,8 +168,7 @@ class ModelGen:
 
 def _is_built_code(path: Path) -> bool:
     """Code under cargo's `$OUT_DIR` is nobody's work, though a build script may have patched it."""
-    built = os.environ.get("OUT_DIR")
-    return path.suffix == ".rs" and bool(built and path.resolve().is_relative_to(Path(built).resolve()))
+    return path.suffix == ".rs" and in_out_dir(path) is not None
 
 
 def settings_from(options: Mapping[str, Any]) -> Settings:

@@ -207,7 +207,7 @@ def test_a_crate_of_several_graphs(export, tmp_path):
     done = cli("crate", export, folder := tmp_path / "several")
     assert "left out 'onnx/encoder_fp16.onnx'" in done.stderr and "decoder_1, encoder, model_lib" in done.stdout
     assert stored_bytes(folder / "model.bpk") == 2 * (TABLE.nbytes + SQUARE.nbytes)  # each, and its transpose
-    assert "fn check_mark" not in (folder / "src/encoder.rs").read_text()
+    assert "struct Loader" not in (folder / "src/encoder.rs").read_text()
 
     weights, _ = convert(DIGITS, folder / "first")
     convert(DIGITS, folder / "second", weights_layout=2)

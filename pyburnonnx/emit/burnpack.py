@@ -51,7 +51,7 @@ def write(
     repeated = {key: descriptors[original] for key, original in (copies or {}).items()}
 
     def header(checksum: int) -> bytes:
-        # Burn's stores do not show the metadata, so generated code looks for the mark among the first bytes.
+        # The metadata comes first, because the loader for Burn 0.21 searches the header for it.
         metadata = {
             "mark": mark,
             "producer": "pyburnonnx",

@@ -19,7 +19,7 @@ from pyburnonnx.frontend.model import Graph, Operation
 from pyburnonnx.ir.dtypes import Array
 from pyburnonnx.settings import BurnVersion, Settings
 
-PREFIX = "onnx-graph:"  # `check_mark` in the Rust helpers looks for it
+PREFIX = "onnx-graph:"
 MOST_IN_CODE = 64  # elements; a larger tensor is never written as literals
 MOST_READ = 2**16  # elements at the start of a constant
 FLOATS = {"float16", "bfloat16", "float32", "float64"}

@@ -21,7 +21,7 @@ from pyburnonnx.ir.program import Port, Program
 from pyburnonnx.names import Unique, identifier
 from pyburnonnx.passes.structure.fields import Tree
 from pyburnonnx.passes.structure.layout_2.members import Layout
-from pyburnonnx.settings import VERSION, LoadStrategy, Settings
+from pyburnonnx.settings import VERSION, BurnVersion, LoadStrategy, Settings
 from pyburnonnx.targets import literals
 from pyburnonnx.targets.target import Target
 from rust_templates import render
@@ -36,11 +36,11 @@ class Loading:
     """How the model finds its weights. The paths are Rust expressions."""
 
     strategy: LoadStrategy
-    default_path: str  # the file that `Default` opens
+    default_path: str | None  # the file that `Default` opens, unless that is `embedded_path`
     embedded_path: str  # relative to the generated file
     mark: str
     flags: str = ""
-    prefix: str | None = None  # of its keys in a crate's file, if that has links and needs the crate's loader
+    prefix: str | None = None  # of its keys, if it shares the loader `crate::weights` and has none of its own
 
 
 class Source:
@@ -92,13 +92,16 @@ class Source:
         additions: dict[str, str] = {}  # in a crate of layout 2, each is a file
         if wrapper:
             additions["positional"] = code_of("wrapper.rs.j2", function=wrapper, documented=ports)
+        unique, own_loader = Unique([identifier(path.stem) for path in self._settings.includes]), []
         if loading.strategy is not LoadStrategy.NONE:
             context = loaders_context("Model", self._weights, self._settings, loading)
+            if loading.prefix is None:
+                context["loader"] = name = unique("weights_file")
+                own_loader = [f"mod {name} {{\n{textwrap.indent(loader_text(self._settings, loading), '    ')}}}\n"]
             additions["loaders"] = code_of("loaders.rs.j2", **context)
         crates, imports, helpers = self._target.support(needs)
         modules = {}
         if named_values:
-            unique = Unique([identifier(path.stem) for path in self._settings.includes])
             modules[unique("named_values")] = formatted(interface(self._program, self._settings))
         return Pieces(
             header=f"// Generated from ONNX {literals.string(model_name)} by pyburnonnx {VERSION}\n",
@@ -106,7 +109,7 @@ class Source:
             imports=format_rust("\n".join(["use burn::prelude::*;", *imports])),
             structs=structs,
             additions=additions,
-            helpers=[*helpers, *map(_read_rust, self._settings.includes)],
+            helpers=[*helpers, *own_loader, *map(_read_rust, self._settings.includes)],
             modules=modules,
             # The formatter would run the lines of its macro together.
             appendices={"columns": render("columns.rs.j2", fields=self._structs[0].fields)} if turns else {},
@@ -134,11 +137,17 @@ def loaders_context(name: str, weights: Mapping[str, Array], settings: Settings,
     return {
         "name": name,
         "loading": loading,
+        "loader": "crate::weights",
         "layout": settings.weights_layout,
         "only_f32": only_f32(weights),
         "kernels": settings.kernels,
         "is_large": sum(array.nbytes for array in weights.values()) >= LARGE_MODEL,
     }
+
+
+def loader_text(settings: Settings, loading: Loading) -> str:
+    """The module that reads and checks a weights file."""
+    return render("weights.rs.j2", generic=settings.burn is BurnVersion.V0_21, loading=loading)
 
 
 def _read_rust(path: Path) -> str:

@@ -19,7 +19,6 @@ GENERICS = (
     (r"\b(TensorCreationOptions|Numeric)\b(?!<)", r"\1<B>"),
     (r"&(Linear|Conv[12]d)\b", r"&\1<B>"),
     (r"\bBasic\b", "BasicOps<B>"),
-    (r"\bPackError\b", "BurnpackError"),
 )
 
 

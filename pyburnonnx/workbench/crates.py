@@ -12,7 +12,7 @@ from pyburnonnx.advice import suggest_layout_2
 from pyburnonnx.compiler import Conversion
 from pyburnonnx.emit import burnpack, sharing
 from pyburnonnx.emit.mark import flags_of, joint_mark
-from pyburnonnx.emit.source import Loading, only_f32
+from pyburnonnx.emit.source import Loading, loader_text, only_f32
 from pyburnonnx.emit.together import models_text
 from pyburnonnx.errors import OutputError, UsageError, printable, quoted
 from pyburnonnx.files import Content
@@ -158,7 +158,7 @@ def _split_model(graphs: list[Graph], settings: Settings) -> dict[str, Content]:
     if several:
         files["src/models.rs"] = models_text(list(marks), weights, settings, loading)
     if has_loaders:
-        files["src/weights.rs"] = render("crate/weights.rs.j2", burn=settings.burn.value, loading=loading)
+        files["src/weights.rs"] = loader_text(settings, loading)
     return files | {"model.bpk": _weights_file(weights, mark, settings)}
 
 

@@ -24,5 +24,4 @@ use burn::tensor::ops::{DeformConvOptions, InterpolateMode, InterpolateOptions};
 use burn::tensor::{Bytes, DType, Distribution, Element, FloatDType, IndexingUpdateOp, IntDType};
 use burn::tensor::{Slice, TensorCreationOptions};
 use burn_store::burn_pack::Error as PackError;
-use burn_store::{BurnpackStore, FloatCastAdapter, ModuleSnapshot};
 use pyburnonnx_kernels::{self as kernels, LazyLayer, Normalize, QuantizedWeight, lazy};

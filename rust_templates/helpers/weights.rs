@@ -51,51 +51,10 @@ fn decode<const D: usize, K: Basic>(table: Tensor<2, K>, bytes: Tensor<1, Int>, 
     values.slice_dim(0, ..count).reshape(shape)
 }
 
-// helper check_mark: PackError
-/// Refuses weights of another layout, or from another model. A file that Burn saved records neither, and passes.
-/// The result adds the likely cause to an error about keys that do not fit.
-fn check_mark(contents: &[u8], code: [&str; 3]) -> Result<impl FnOnce(PackError) -> PackError + use<>, PackError> {
-    let [mark, layout, flags] = code;
-    let size = contents.get(6..10).and_then(|size| size.try_into().ok()).map_or(0, u32::from_le_bytes);
-    let header = contents.get(10..).and_then(|rest| rest.get(..size as usize)).unwrap_or_default();
-    let after = |label: &[u8]| Some(&header[header.windows(label.len()).position(|x| x == label)? + label.len()..]);
-    let stored = after(b"weights_layout\x61").and_then(|rest| core::str::from_utf8(rest.get(..1)?).ok());
-    if let Some(stored) = stored.filter(|&text| text != layout) {
-        let problem = ["the file has weights layout ", stored, " and the code has layout ", layout].concat();
-        return Err(PackError::ValidationError(problem + "; convert the model with --weights-layout " + stored));
-    }
-    let only_in = |side: &str, own: &str, other: &str| {
-        let flags = own.split_terminator(';').filter(|&flag| other.split(';').all(|x| x != flag));
-        flags.fold([""].concat(), |text, flag| text + "; only the " + side + " was converted with " + flag)
-    };
-    let cause = match after(b"flags[").and_then(|rest| core::str::from_utf8(rest.split(|&x| x == b']').next()?).ok()) {
-        Some(stored) => only_in("file", stored, flags) + &only_in("code", flags, stored),
-        None => {
-            let advice = "; convert it with the settings that the file was saved from, such as --dim";
-            ["; the code was converted with ", &flags.replace(';', " "), "--weights-layout ", layout, advice].concat()
-        }
-    };
-    let found = header.windows(mark.len()).take(64).find(|text| text.starts_with(b"onnx-graph:"));
-    if found.is_some_and(|found| found != mark.as_bytes()) {
-        let problem = "the weights and the code come from different models or settings";
-        return Err(PackError::ValidationError([problem, &cause, "; convert the model again"].concat()));
-    }
-    Ok(move |error| match error {
-        PackError::ValidationError(text) if text.starts_with("Missing tensors") || text.starts_with("Import") => {
-            PackError::ValidationError(text + &cause)
-        }
-        other => other,
-    })
-}
-
-// helper header_of_file
-/// The part of a weights file that holds its metadata. If the file cannot be read, the store will say why.
-fn header_of_file(path: &std::path::Path) -> std::io::Result<std::vec::Vec<u8>> {
-    use std::io::Read;
-    let mut file = std::fs::File::open(path.with_extension(path.extension().unwrap_or("bpk".as_ref())))?;
-    let (mut start, mut header) = ([0; 10], std::vec::Vec::new());
-    file.read_exact(&mut start)?;
-    let size = u32::from_le_bytes([start[6], start[7], start[8], start[9]]).min(100 << 20); // Burn's limit
-    start.chain(file.take(size.into())).read_to_end(&mut header)?;
-    Ok(header)
+// helper beside_this_file
+/// Where a file lay when this one was compiled. `file!()` may start at the root of a workspace above the package.
+fn beside_this_file(name: &str) -> std::path::PathBuf {
+    let package = std::path::Path::new(option_env!("CARGO_MANIFEST_DIR").unwrap_or_default());
+    let under = |root: &std::path::Path| root.join(file!()).with_file_name(name);
+    package.ancestors().map(under).find(|path| path.exists()).unwrap_or_else(|| under(package))
 }

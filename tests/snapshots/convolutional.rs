@@ -12,7 +12,6 @@ use burn::tensor::activation::{hard_sigmoid, relu};
 use burn::tensor::kind::Basic;
 use burn::tensor::module::max_pool2d;
 use burn::tensor::ops::MaxPoolOptions;
-use burn_store::{BurnpackStore, FloatCastAdapter, ModuleSnapshot};
 use burn_store::burn_pack::Error as PackError;
 
 #[derive(Module, Debug)]
@@ -64,8 +63,13 @@ impl Model {
 
 #[allow(dead_code)]
 impl Model {
-    /// The ONNX graph, the weights layout and the settings, as the weights file records them too.
-    const MARK: [&str; 3] = ["onnx-graph:d588e7ebdcdd0065", "1", ""];
+    const WEIGHTS: weights_file::Expected = weights_file::Expected {
+        mark: "onnx-graph:d588e7ebdcdd0065",
+        layout: "1",
+        flags: "",
+        prefix: "",
+        widen: true,
+    };
     /// Loads the weights from a `.bpk` file.
     pub fn from_file<P: AsRef<std::path::Path>>(file: P, device: &Device) -> Self {
         let path = file.as_ref().display();
@@ -77,11 +81,7 @@ impl Model {
         file: P,
         device: &Device,
     ) -> Result<Self, PackError> {
-        let explained = check_mark(
-            &header_of_file(file.as_ref()).unwrap_or_default(),
-            Self::MARK,
-        )?;
-        Self::load(BurnpackStore::from_file(file), device).map_err(explained)
+        Self::WEIGHTS.load_file(file.as_ref(), || Self::new(device))
     }
 
     /// Loads the weights from the contents of a `.bpk` file.
@@ -90,20 +90,13 @@ impl Model {
     }
 
     pub fn try_from_bytes(bytes: Bytes, device: &Device) -> Result<Self, PackError> {
-        let explained = check_mark(&bytes, Self::MARK)?;
-        Self::load(BurnpackStore::from_bytes(Some(bytes)), device).map_err(explained)
-    }
-
-    fn load(store: BurnpackStore, device: &Device) -> Result<Self, PackError> {
-        let mut store = store.with_from_adapter(FloatCastAdapter::to(DType::F32));
-        let mut model = Self::new(device);
-        model.load_from(&mut store).map(|_| model)
+        Self::WEIGHTS.load_bytes(bytes, || Self::new(device))
     }
 }
 
 impl Default for Model {
     fn default() -> Self {
-        Self::from_file("model.bpk", &Device::default())
+        Self::from_file(beside_this_file("model.bpk"), &Device::default())
     }
 }
 
@@ -301,49 +294,267 @@ fn keeping_type<M: Module>(model: M, dtype: burn::tensor::DType) -> M {
     model.map(&mut Keep(dtype))
 }
 
-/// Refuses weights of another layout, or from another model. A file that Burn saved records neither, and passes.
-/// The result adds the likely cause to an error about keys that do not fit.
-fn check_mark(contents: &[u8], code: [&str; 3]) -> Result<impl FnOnce(PackError) -> PackError + use<>, PackError> {
-    let [mark, layout, flags] = code;
-    let size = contents.get(6..10).and_then(|size| size.try_into().ok()).map_or(0, u32::from_le_bytes);
-    let header = contents.get(10..).and_then(|rest| rest.get(..size as usize)).unwrap_or_default();
-    let after = |label: &[u8]| Some(&header[header.windows(label.len()).position(|x| x == label)? + label.len()..]);
-    let stored = after(b"weights_layout\x61").and_then(|rest| core::str::from_utf8(rest.get(..1)?).ok());
-    if let Some(stored) = stored.filter(|&text| text != layout) {
-        let problem = ["the file has weights layout ", stored, " and the code has layout ", layout].concat();
-        return Err(PackError::ValidationError(problem + "; convert the model with --weights-layout " + stored));
-    }
-    let only_in = |side: &str, own: &str, other: &str| {
-        let flags = own.split_terminator(';').filter(|&flag| other.split(';').all(|x| x != flag));
-        flags.fold([""].concat(), |text, flag| text + "; only the " + side + " was converted with " + flag)
-    };
-    let cause = match after(b"flags[").and_then(|rest| core::str::from_utf8(rest.split(|&x| x == b']').next()?).ok()) {
-        Some(stored) => only_in("file", stored, flags) + &only_in("code", flags, stored),
-        None => {
-            let advice = "; convert it with the settings that the file was saved from, such as --dim";
-            ["; the code was converted with ", &flags.replace(';', " "), "--weights-layout ", layout, advice].concat()
-        }
-    };
-    let found = header.windows(mark.len()).take(64).find(|text| text.starts_with(b"onnx-graph:"));
-    if found.is_some_and(|found| found != mark.as_bytes()) {
-        let problem = "the weights and the code come from different models or settings";
-        return Err(PackError::ValidationError([problem, &cause, "; convert the model again"].concat()));
-    }
-    Ok(move |error| match error {
-        PackError::ValidationError(text) if text.starts_with("Missing tensors") || text.starts_with("Import") => {
-            PackError::ValidationError(text + &cause)
-        }
-        other => other,
-    })
+/// Where a file lay when this one was compiled. `file!()` may start at the root of a workspace above the package.
+fn beside_this_file(name: &str) -> std::path::PathBuf {
+    let package = std::path::Path::new(option_env!("CARGO_MANIFEST_DIR").unwrap_or_default());
+    let under = |root: &std::path::Path| root.join(file!()).with_file_name(name);
+    package.ancestors().map(under).find(|path| path.exists()).unwrap_or_else(|| under(package))
 }
 
-/// The part of a weights file that holds its metadata. If the file cannot be read, the store will say why.
-fn header_of_file(path: &std::path::Path) -> std::io::Result<std::vec::Vec<u8>> {
-    use std::io::Read;
-    let mut file = std::fs::File::open(path.with_extension(path.extension().unwrap_or("bpk".as_ref())))?;
-    let (mut start, mut header) = ([0; 10], std::vec::Vec::new());
-    file.read_exact(&mut start)?;
-    let size = u32::from_le_bytes([start[6], start[7], start[8], start[9]]).min(100 << 20); // Burn's limit
-    start.chain(file.take(size.into())).read_to_end(&mut header)?;
-    Ok(header)
+mod weights_file {
+    //! Reads a weights file whole, checks it, and fills a module with it.
+    //!
+    //! For a repeated weight, the file may have an empty tensor named `KEY=ORIGINAL`, or `KEY=ORIGINAL'` for the
+    //! transpose. Such weights share their memory until one changes, but they are separate parameters.
+
+    extern crate alloc;
+    extern crate std;
+
+    use alloc::collections::{BTreeMap, BTreeSet};
+    use alloc::{boxed::Box, format, string::String, string::ToString, vec, vec::Vec};
+    use burn::module::{ModuleMapper, Param, ParamId};
+    use burn::prelude::*;
+    use burn::tensor::{Bytes, DType, kind::Basic};
+    use burn_store::burn_pack::{Error, Reader, Tensor as Stored};
+    use core::any::Any;
+    use std::{fs, io, io::Read, path::Path};
+
+    /// What the code expects of a file. One that Burn saved records nothing, and only its keys are checked.
+    pub struct Expected {
+        /// A digest of the ONNX graph.
+        pub mark: &'static str,
+        pub layout: &'static str,
+        /// The settings that bear on keys or sizes.
+        pub flags: &'static str,
+        /// Of the module's keys in a file of several graphs.
+        pub prefix: &'static str,
+        /// Whether every float becomes an f32.
+        pub widen: bool,
+    }
+
+    impl Expected {
+        pub fn load_file<M: Module>(&self, path: &Path, new: impl Fn() -> M) -> Result<M, Error> {
+            let path = path.with_extension(path.extension().unwrap_or("bpk".as_ref()));
+            let failed = |error: io::Error| Error::IoError(format!("cannot read '{}': {error}", path.display()));
+            let mut file = fs::File::open(&path).map_err(failed)?;
+            let opened = file.metadata().map(version).map_err(failed)?;
+            let (_, checksum) = header_and_checksum(&mut file).map_err(failed)?;
+            let module = Reader::from_file(&path).and_then(|reader| self.load(reader, checksum, new));
+            // Burn opens the path again, so the tensors are those that were checked only if it is still the same file.
+            if fs::metadata(&path).map(version).map_err(failed)? != opened {
+                return Err(Error::IoError(format!("'{}' changed while it was read", path.display())));
+            }
+            module
+        }
+
+        pub fn load_bytes<M: Module>(&self, contents: Bytes, new: impl Fn() -> M) -> Result<M, Error> {
+            let checksum = Crc32::new().finish(contents.get(start_of_data(&contents)..).unwrap_or_default());
+            self.load(Reader::from_bytes(contents)?, checksum, new)
+        }
+
+        fn load<M: Module>(&self, reader: Reader, checksum: u32, new: impl Fn() -> M) -> Result<M, Error> {
+            let recorded = |name: &str| reader.metadata().get(name).map(String::as_str);
+            let cause = self.check(recorded, checksum).map_err(Error::ValidationError)?;
+            let tensors = &reader.into_tensors()?.into_iter().map(|tensor| (tensor.name.clone(), tensor)).collect();
+            let fill = |prefix| Loader::new(tensors, prefix, self.widen).fill(new());
+            match fill(self.prefix) {
+                Err(problem) if !self.prefix.is_empty() => fill("").map_err(|_| problem),
+                result => result,
+            }
+            .map_err(|problem| Error::ValidationError(problem + &cause))
+        }
+
+        /// Gives the likely cause, should the keys not fit.
+        fn check<'a>(&self, recorded: impl Fn(&str) -> Option<&'a str>, checksum: u32) -> Result<String, String> {
+            let Self { layout, flags, .. } = *self;
+            if let Some(stored) = recorded("weights_layout").filter(|&stored| stored != layout) {
+                let problem = format!("the file has weights layout {stored} and the code has layout {layout}");
+                return Err(format!("{problem}; convert the model with --weights-layout {stored}"));
+            }
+            let only_in = |side: &str, own: &str, other: &str| {
+                let flags = own.split_terminator(';').filter(|&flag| other.split(';').all(|x| x != flag));
+                flags.fold(String::new(), |text, flag| text + "; only the " + side + " was converted with " + flag)
+            };
+            let cause = match recorded("settings").and_then(|text| text.strip_prefix("flags[")?.strip_suffix(']')) {
+                Some(stored) => only_in("file", stored, flags) + &only_in("code", flags, stored),
+                None => {
+                    let own = format!("; the code was converted with {}--weights-layout {layout}", flags.replace(';', " "));
+                    own + "; convert it with the settings that the file was saved from, such as --dim"
+                }
+            };
+            if recorded("mark").is_some_and(|mark| mark != self.mark) {
+                let problem = "the weights and the code come from different models or settings";
+                return Err(format!("{problem}{cause}; convert the model again"));
+            }
+            if recorded("checksum").is_some_and(|stored| stored != format!("{checksum:08x}")) {
+                return Err("the weights do not match their checksum: the file is damaged, or was edited".into());
+            }
+            Ok(cause)
+        }
+    }
+
+    /// The header starts with ten bytes, of which the last four give the length of the rest.
+    fn start_of_data(header: &[u8]) -> usize {
+        let length = header.get(6..10).and_then(|length| length.try_into().ok()).map_or(0, u32::from_le_bytes);
+        (10 + length.min(100 << 20) as usize).next_multiple_of(256) // Burn refuses a longer header
+    }
+
+    fn header_and_checksum(file: &mut fs::File) -> io::Result<(Vec<u8>, u32)> {
+        const BLOCK: usize = 1 << 16;
+        let (mut header, mut block, mut checksum) = (Vec::new(), Vec::with_capacity(BLOCK), Crc32::new());
+        file.take(10).read_to_end(&mut header)?;
+        file.take(start_of_data(&header) as u64 - 10).read_to_end(&mut header)?;
+        while file.take(BLOCK as u64).read_to_end(&mut block)? == BLOCK {
+            checksum.add(block.as_chunks().0);
+            block.clear();
+        }
+        Ok((header, checksum.finish(&block)))
+    }
+
+    /// What changes when a file is written or replaced.
+    fn version(file: fs::Metadata) -> impl PartialEq {
+        #[cfg(unix)]
+        let identity = std::os::unix::fs::MetadataExt::ino(&file);
+        #[cfg(not(unix))]
+        let identity = file.created().ok();
+        (identity, file.len(), file.modified().ok())
+    }
+
+    /// zlib's CRC-32, without tables. Its polynomial divides x^300 + x^155 + x^117 + x^89 + 1, also with x^128 for x. So a
+    /// word can be removed by adding it to four later ones, until only the last 300 are left.
+    struct Crc32 {
+        ring: Box<[u128; 512]>,
+        count: usize,
+    }
+
+    impl Crc32 {
+        fn new() -> Self {
+            let mut ring: Box<[u128; 512]> = vec![0; 512].try_into().expect("it has that length");
+            ring[511] = 0x9226_f562 << 96; // leads from zero to the usual start, all ones
+            Self { ring, count: 512 }
+        }
+
+        fn add(&mut self, words: &[[u8; 16]]) {
+            let (ring, mut at) = (&mut *self.ring, self.count);
+            for &word in words {
+                let oldest = ring[(at - 300) % 512];
+                ring[(at - 155) % 512] ^= oldest;
+                ring[(at - 117) % 512] ^= oldest;
+                ring[(at - 89) % 512] ^= oldest;
+                ring[at % 512] = oldest ^ u128::from_le_bytes(word);
+                at += 1;
+            }
+            self.count = at;
+        }
+
+        fn finish(mut self, bytes: &[u8]) -> u32 {
+            let (words, rest) = bytes.as_chunks();
+            self.add(words);
+            let left = (self.count - 300..self.count).flat_map(|at| self.ring[at % 512].to_le_bytes());
+            let divide = |sum: u32, byte: u8| (0..8).fold(sum ^ u32::from(byte), |x, _| (x >> 1) ^ ((x & 1) * 0xedb8_8320));
+            !left.chain(rest.iter().copied()).fold(0, divide)
+        }
+    }
+
+    struct Loader<'a> {
+        tensors: &'a BTreeMap<String, Stored>,
+        links: BTreeMap<&'a str, &'a str>,
+        /// The tensors that links lead to, once they are read.
+        originals: BTreeMap<&'a str, Option<Box<dyn Any>>>,
+        unused: BTreeSet<&'a str>,
+        prefix: &'a str,
+        widen: bool,
+        path: Vec<String>,
+        problem: Option<String>,
+    }
+
+    impl<'a> Loader<'a> {
+        fn new(tensors: &'a BTreeMap<String, Stored>, prefix: &'a str, widen: bool) -> Self {
+            let links: BTreeMap<_, _> = tensors.keys().filter_map(|name| name.split_once('=')).collect();
+            let originals = links.values().map(|link| (link.trim_end_matches('\''), None)).collect();
+            let keys = tensors.keys().filter_map(|name| name.split('=').next());
+            let unused = keys.filter(|key| key.starts_with(prefix)).collect();
+            Self { tensors, links, originals, unused, prefix, widen, path: Vec::new(), problem: None }
+        }
+
+        fn fill<M: Module>(mut self, module: M) -> Result<M, String> {
+            let module = module.map(&mut self);
+            let unused = self.unused.first().map(|key| format!("the file has the weight {key:?}, which the code does not use"));
+            self.problem.or(unused).map_or(Ok(module), Err)
+        }
+
+        /// The tensor for the current path, and the id that Burn saved with it.
+        fn tensor<const D: usize, K: Basic + 'static>(
+            &mut self,
+            shape: Shape,
+            device: &Device,
+            accepts: fn(&DType) -> bool,
+        ) -> Result<(Tensor<D, K>, Option<ParamId>), String> {
+            let key = format!("{}{}", self.prefix, self.path.join("."));
+            self.unused.remove(key.as_str());
+            let link = self.links.get(key.as_str()).copied().unwrap_or(&key);
+            let original = link.trim_end_matches('\'');
+            let stored = self.tensors.get(original).ok_or_else(|| format!("Missing tensors: {original}"))?;
+            let mut sizes = stored.shape.to_vec();
+            let is_transposed = link != original && D == 2;
+            if is_transposed {
+                sizes.reverse();
+            }
+            if sizes != shape.to_vec() || !accepts(&stored.dtype) {
+                return Err(format!("Import errors: {key} is {:?} {sizes:?}, which does not fit {shape:?}", stored.dtype));
+            }
+            let known = self.originals.get(original).and_then(|tensor| tensor.as_ref()?.downcast_ref::<Tensor<D, K>>());
+            let tensor = match known {
+                Some(tensor) => tensor.clone(),
+                None => {
+                    let data = burn_store::bridge::to_data(stored).map_err(|error| error.to_string())?;
+                    // Burn would read the file when the weight is first used.
+                    data.bytes().read(Default::default()).map_err(|error| format!("cannot read {key}: {error:?}"))?;
+                    let dtype = if self.widen && stored.dtype.is_float() { DType::F32 } else { stored.dtype };
+                    Tensor::from_data(data, (device, dtype))
+                }
+            };
+            if let Some(place) = self.originals.get_mut(original) {
+                *place = Some(Box::new(tensor.clone()));
+            }
+            let id = stored.param_id.map(ParamId::from).filter(|_| link == key);
+            // A device that can only store narrow integers cannot transpose them.
+            let tensor = match is_transposed && !device.supports_dtype(tensor.dtype()) && !tensor.dtype().is_float() {
+                true => Tensor::from_data(tensor.into_data(), (device, DType::I32)),
+                false => tensor,
+            };
+            Ok((if is_transposed { tensor.transpose() } else { tensor }, id))
+        }
+    }
+
+    macro_rules! fill {
+        ($method:ident, $kind:ty, $accepts:expr) => {
+            fn $method<const D: usize>(&mut self, param: Param<Tensor<D, $kind>>) -> Param<Tensor<D, $kind>> {
+                match self.tensor(param.lazy_shape(), &param.lazy_device(), $accepts) {
+                    Ok((tensor, id)) => {
+                        let id = id.unwrap_or(param.id);
+                        param.transform_for_load(tensor, id)
+                    }
+                    Err(problem) => {
+                        self.problem.get_or_insert(problem);
+                        param
+                    }
+                }
+            }
+        };
+    }
+
+    impl ModuleMapper for Loader<'_> {
+        fn enter_module(&mut self, name: &str, _: &str) {
+            self.path.push(name.into());
+        }
+
+        fn exit_module(&mut self, _: &str, _: &str) {
+            self.path.pop();
+        }
+
+        fill!(map_float, Float, |dtype| dtype.is_float() || matches!(dtype, DType::QFloat(_)));
+        fill!(map_int, Int, |dtype| dtype.is_int() || dtype.is_uint());
+        fill!(map_bool, Bool, |dtype| dtype.is_bool() || matches!(dtype, DType::U8 | DType::U32));
+    }
 }

@@ -1,10 +1,8 @@
 //! What Burn 0.21 lacks, or has in another form.
 
-use alloc::boxed::Box;
-use alloc::rc::Rc;
 use burn::tensor::ops::PaddedConvOptions;
 use burn::tensor::{BasicOps, Numeric};
-use burn_store::{BurnpackError, ModuleAdapter, TensorSnapshot};
+use burn_store::BurnpackError;
 use core::marker::PhantomData;
 
 // helper Reshaped: BasicOps
@@ -122,36 +120,4 @@ fn batch_norm<B: Backend, const D: usize>(
     let shape: [usize; D] = core::array::from_fn(|axis| if axis == 1 { x.dims()[1] } else { 1 });
     let scale = gamma / (variance + epsilon).sqrt();
     (x - mean.reshape(shape)) * scale.reshape(shape) + beta.reshape(shape)
-}
-
-// helper FloatCastAdapter: Box, DType, ModuleAdapter, Rc, TensorSnapshot
-/// Gives every stored float one type.
-#[derive(Clone)]
-struct FloatCastAdapter(DType);
-
-impl FloatCastAdapter {
-    fn to(dtype: DType) -> Self {
-        Self(dtype)
-    }
-}
-
-impl ModuleAdapter for FloatCastAdapter {
-    fn adapt(&self, stored: &TensorSnapshot) -> TensorSnapshot {
-        let (read, dtype) = (stored.clone_data_fn(), self.0);
-        if !stored.dtype.is_float() || stored.dtype == dtype {
-            return stored.clone();
-        }
-        TensorSnapshot::from_closure(
-            Rc::new(move || Ok(read()?.convert_dtype(dtype))),
-            dtype,
-            stored.shape.clone(),
-            stored.path_stack.clone().unwrap_or_default(),
-            stored.container_stack.clone().unwrap_or_default(),
-            stored.tensor_id.unwrap_or_default(),
-        )
-    }
-
-    fn clone_box(&self) -> Box<dyn ModuleAdapter> {
-        Box::new(self.clone())
-    }
 }
