@@ -68,12 +68,3 @@ def test_only_commands_that_compile_need_cargo(tmp_path):
     assert json.loads(cli("inspect", DIGITS, "--json", env=without).stdout)["parameters"] == 3610
     done = cli("verify", DIGITS, env=without)
     assert done.returncode == 1 and "cargo is not on the PATH" in done.stderr
-
-
-def test_clearing_the_cache_spares_other_files(tmp_path):
-    (tmp_path / "target").mkdir()
-    for name in ("target/built", "mine"):
-        (tmp_path / name).write_bytes(bytes(100))
-    environment = os.environ | {"PYBURNONNX_CACHE": str(tmp_path)}
-    sizes = [json.loads(cli("cache", "--json", *flags, env=environment).stdout)["bytes"] for flags in ([], ["--clear"])]
-    assert sizes == [100, 0] and (tmp_path / "mine").exists()

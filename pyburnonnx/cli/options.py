@@ -129,10 +129,10 @@ def session(quiet: bool) -> Iterator[None]:
     console, said = Console(stderr=True), set[str]()
 
     def say_once(activity: str) -> None:
-        if activity.startswith("compiling"):
-            activity = "compiling Rust; the first build takes minutes"
-        elif activity.startswith("downloading"):
+        if activity.startswith("downloading"):
             activity = activity.rpartition(" [")[0]  # without its bar
+        elif activity.startswith(("compiling", "fetching", "waiting")):
+            activity = re.sub(r"\d+(?=%)", lambda share: str(int(share[0]) // 10 * 10), activity)
         else:
             return
         if activity not in said:

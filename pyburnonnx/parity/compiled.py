@@ -1,22 +1,19 @@
 """A model that has been compiled, and can be called from Python."""
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import msgpack
 import numpy as np
 
-from pyburnonnx._runner import Program
 from pyburnonnx.compiler import Conversion
 from pyburnonnx.errors import BuildError, InputError, ModelPanicError, UsageError, printable, quoted
 from pyburnonnx.files import write_files
-from pyburnonnx.ir.dtypes import BOOL, I64, Array
+from pyburnonnx.ir.dtypes import Array
 from pyburnonnx.ir.program import Port
 from pyburnonnx.parity import cache, wire
 from pyburnonnx.parity.cargo import build_program
+from pyburnonnx.parity.processes import Processes
 from pyburnonnx.parity.values import Values, value_for
 from pyburnonnx.settings import Backend
 
@@ -27,43 +24,54 @@ class Measurement:
 
     outputs: Values
     load_seconds: float
-    call_seconds: list[float]
+    first_seconds: float  # of the call that gave the outputs
+    call_seconds: list[float]  # of those after it
     peak_bytes: int | None  # where the system tells
     probes: dict[int, Array]
     ticks: dict[int, float]  # seconds before each mark, over all timed calls
-    panic: str | None
+    panic: str | None  # why there are no outputs
+    refused: bool  # whether that is an error of `try_forward`
+
+    def check(self) -> None:
+        """Raises the reason why there are no outputs."""
+        _check(self.panic, self.refused)
 
 
 class CompiledModel:
-    """Its program starts with the first call, and ends with `close()` or with this object."""
+    """Its program starts with the first call, and ends with `close()` or with this object.
 
-    def __init__(self, conversion: Conversion, folder: "tempfile.TemporaryDirectory[str]", number: int) -> None:
+    Threads, forked processes and pickled copies may all call it.
+    """
+
+    def __init__(
+        self, conversion: Conversion, program: cache.Entry, weights: cache.Entry, number: int, checked: bool
+    ) -> None:
         self.inputs, self.outputs = conversion.program.inputs, conversion.program.outputs
-        self._state = conversion.program.state
-        self._folder, self._number = folder, number
-        self._weights = Path(folder.name) / f"m{number}.bpk"
-        self._program: Program | None = None
+        self._state, self._checked = conversion.program.state, checked
+        self._weights = weights.path / f"m{number}.bpk"
         write_files({self._weights: conversion.weights()})
+        self._calling = Processes(program, weights, str(number), self._weights)
+        self._stepping = Processes(program, weights, f"steps of {number}", self._weights)
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Any]:
         """The outputs by name. A sequence is a list, and an empty optional is None."""
         measurement = self.measure(inputs)
-        if measurement.panic is not None:
-            raise ModelPanicError(f"the model panicked: {measurement.panic}")
+        measurement.check()
         return measurement.outputs
 
     def measure(self, inputs: Mapping[str, object], seconds: float = 0) -> Measurement:
         """Call the model once, and then again and again for `seconds`."""
-        request = {"inputs": _encoded(inputs, self.inputs), "seconds": float(seconds)}
-        # A program that was interrupted may still answer, so it is kept only after a whole exchange.
-        program, self._program = self._program, None
-        program = program or Program(Path(self._folder.name) / "program", [str(self._number), str(self._weights)])
-        reply = _exchange(program, request)
-        self._program = program
+        values = _encoded(inputs, self.inputs)
+        if self._checked and self._state.switch is not None:
+            # `try_forward` sets the switch itself, so it knows no limits for a past that is there but is not used.
+            cached = next(x for x in self._state.values if x.growing_axis is not None)
+            has_past = values[cached.input]["Tensor"].shape[cached.growing_axis or 0] > 0
+            values.insert(0, {"Tensor": np.array(values[self._state.switch]["Tensor"].item() == has_past)})
+        with self._calling.one() as program:
+            reply = wire.exchange(program, values, seconds)
         outputs = {port.name: wire.decode(value, port) for port, value in zip(self.outputs, reply["outputs"])}
-        probes = {k: wire.decode_tensor(value["Tensor"]) for k, value in reply["probes"].items()}
-        panic = reply["panic"] and printable(" ".join(reply["panic"].split()))
-        reply.update(outputs=outputs, probes=probes, panic=panic)
+        probes = {k: value["Tensor"] for k, value in reply["probes"].items()}
+        reply.update(outputs=outputs, probes=probes, panic=_in_one_line(reply["panic"]))
         return Measurement(**reply)
 
     def step(
@@ -83,7 +91,7 @@ class CompiledModel:
 
     def time_steps(self, batch: int, steps: Sequence[Mapping[str, object]]) -> list[float]:
         """The seconds of each step, after one that packs the weights."""
-        return [float(wire.decode_tensor(x["Tensor"])) for x in self._steps(batch, [steps[:1], steps], {}, timed=True)]
+        return [float(x["Tensor"]) for x in self._steps(batch, [steps[:1], steps], {}, timed=True)]
 
     def _steps(
         self, batch: int, rounds: Sequence[Sequence[Mapping[str, object]]], start: Mapping[str, object], timed: bool
@@ -96,18 +104,17 @@ class CompiledModel:
         first = [
             wire.encode(value_for(port, start[port.name]) if port.name in start else None, port) for port in carried
         ]
-        head = [wire.encode(np.array(batch), Port("", I64, ())), wire.encode(np.array(timed), Port("", BOOL, ()))]
-        program = Program(Path(self._folder.name) / "program", [f"steps of {self._number}", str(self._weights)])
+        head: list[wire.Encoded] = [{"Tensor": np.array(batch, np.int64)}, {"Tensor": np.array(timed)}]
+        program = self._stepping.start()
         for steps in rounds:
-            inputs = [*head, *first, *({"Sequence": _encoded(step, given)} for step in steps)]
-            reply = _exchange(program, {"inputs": inputs, "seconds": 0.0})
-            if reply["panic"] is not None:
-                raise ModelPanicError(f"the model panicked: {printable(' '.join(reply['panic'].split()))}")
+            rest: list[wire.Encoded] = [{"Sequence": _encoded(step, given)} for step in steps]
+            reply = wire.exchange(program, head + first + rest)
+            _check(_in_one_line(reply["panic"]), reply["refused"])
         return list(reply["outputs"])
 
     def close(self) -> None:
         """End its program. A later call starts it again."""
-        self._program = None
+        self._calling.close()
 
 
 def _encoded(inputs: Mapping[str, object], ports: Sequence[Port]) -> list[wire.Encoded]:
@@ -118,24 +125,28 @@ def _encoded(inputs: Mapping[str, object], ports: Sequence[Port]) -> list[wire.E
     return [wire.encode(value_for(port, inputs[port.name]), port) for port in ports]
 
 
-def _exchange(program: Program, request: object) -> dict[str, Any]:
-    try:
-        return dict(msgpack.unpackb(program.call(msgpack.packb(request)), strict_map_key=False))
-    except ChildProcessError as error:
-        raise ModelPanicError(f"the model's program died: {error}") from None
+def _in_one_line(panic: str | None) -> str | None:
+    return panic and printable(" ".join(panic.split()))
+
+
+def _check(panic: str | None, refused: bool) -> None:
+    if panic is not None:
+        raise InputError(panic) if refused else ModelPanicError(f"the model panicked: {panic}")
 
 
 def compile_all(
-    conversions: Sequence[Conversion], backend: Backend = Backend.FLEX, optimised: bool = False
+    conversions: Sequence[Conversion], backend: Backend = Backend.FLEX, optimised: bool = False, checked: bool = True
 ) -> list[CompiledModel | BuildError]:
-    """One crate holds them all. Burn is always optimised; `optimised` is for the models' own code."""
-    (cache.folder() / "programs").mkdir(parents=True, exist_ok=True)
-    folder = tempfile.TemporaryDirectory(dir=cache.folder() / "programs", ignore_cleanup_errors=True)
-    rejected = build_program(conversions, Path(folder.name) / "program", backend, optimised)
+    """One crate holds them all. Burn is always optimised; `optimised` is for the models' own code.
+
+    Unless it is `checked`, a call skips `try_forward`, and the crate compiles sooner.
+    """
+    program, rejected = build_program(conversions, backend, optimised, checked)
+    weights = cache.Entry.of_weights()
     return [
         BuildError(f"the generated Rust does not compile:\n{rejected[k]}")
         if k in rejected
-        else CompiledModel(conversion, folder, k)
+        else CompiledModel(conversion, program, weights, k, checked)
         for k, conversion in enumerate(conversions)
     ]
 

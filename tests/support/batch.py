@@ -26,7 +26,7 @@ def compile_cases(cases, backend=BACKEND):
         except PyBurnOnnxError as error:
             results[k] = error
     for group in groups.values():
-        results |= zip(group, compile_all(list(group.values()), backend))
+        results |= zip(group, compile_all(list(group.values()), backend, checked=False))
     return [results[k] for k in range(len(cases))]
 
 

@@ -3,13 +3,11 @@
 import json
 import shutil
 
-import msgpack
 import numpy as np
 
 from pyburnonnx._runner import Program
 from pyburnonnx.emit.interface.fields import Fields
 from pyburnonnx.files import write_files
-from pyburnonnx.ir.dtypes import DType
 from pyburnonnx.parity import cache, wire
 from pyburnonnx.targets.target import Target
 from rust_templates import render
@@ -27,8 +25,7 @@ fn main() {
 
 /// The error as JSON, or nothing.
 fn verdict(error: Option<[String; 4]>) -> Value {
-    let text = error.map_or(String::new(), |parts| format!("{parts:?}")).into_bytes();
-    Value::Tensor("U8".into(), vec![text.len()], text)
+    Value::Text(error.map_or(String::new(), |parts| format!("{parts:?}")))
 }
 """
 # The reply is the verdict, then the state, then the outputs if there are any.
@@ -67,14 +64,14 @@ class Served:
         arguments = [str(self._number), str(self._executable.with_name(f"m{self._number}.bpk"))]
         program, self._program = self._program or Program(self._executable, arguments), None
         values = [_encoded(given[field.port.name]) for field in self.fields.parameters.values()]
-        reply = msgpack.unpackb(program.call(msgpack.packb({"inputs": values, "seconds": 0.0})), strict_map_key=False)
+        reply = wire.exchange(program, values)
         self._program = program
         if reply["panic"] is not None:
             raise Panic(reply["panic"])
         verdict, *results = reply["outputs"]
         ports = [field.port for field in (*self.fields.state.values(), *self.fields.outputs.values())]
         named = {port.name: wire.decode(value, port) for port, value in zip(ports, results)}
-        if error := verdict["Tensor"][2]:
+        if error := verdict["Text"]:
             raise Refused(*json.loads(error), named)
         return named
 
@@ -99,8 +96,7 @@ class Served:
 def _encoded(value):
     if value is None or isinstance(value, list):
         return {"Absent": None} if value is None else {"Sequence": list(map(_encoded, value))}
-    array = np.asarray(value)
-    return {"Tensor": (DType.of(array.dtype).name, array.shape, array.tobytes())}
+    return {"Tensor": np.asarray(value)}
 
 
 def serve(conversions, folder, name):

@@ -3,7 +3,9 @@
 mod cargo;
 mod child;
 mod format;
+mod interrupt;
 mod kernels;
+mod lock;
 mod program;
 
 use pyo3::prelude::*;
@@ -12,9 +14,7 @@ use pyo3::prelude::*;
 mod _runner {
     #[pymodule_export]
     use crate::{
-        cargo::{Lock, build},
-        format::format_rust,
-        kernels::kernel_sources,
+        cargo::build, format::format_rust, interrupt::exit_after_interrupt, kernels::kernel_sources, lock::Lock,
         program::Program,
     };
 }

@@ -1,60 +1,119 @@
-//! Talks to a compiled model. Each message is its length, as a little-endian u64, then its bytes.
+//! Talks to a compiled model through pipes, straight from and into Python's buffers.
 
-use crate::child::{Supervised, receive};
-use pyo3::{exceptions::PyChildProcessError, prelude::*};
+use crate::child::{SIGNAL_POLL, Supervised};
+use pyo3::{
+    buffer::PyBuffer,
+    exceptions::{PyChildProcessError, PyValueError},
+    prelude::*,
+};
 use std::{
     ffi::OsString,
-    io::{self, Read, Write},
+    io::{self, ErrorKind, Read, Write},
     path::PathBuf,
-    process::Command,
-    sync::{Mutex, mpsc},
-    thread,
+    process::{ChildStdin, ChildStdout, Command},
+    slice,
+    time::Instant,
 };
 
-/// A running program that answers requests.
+/// A running program. Its methods raise `ChildProcessError` if it has ended.
 #[pyclass]
 pub struct Program {
     child: Supervised,
-    requests: mpsc::Sender<Vec<u8>>,
-    replies: Mutex<mpsc::Receiver<Vec<u8>>>,
+    input: ChildStdin,
+    output: ChildStdout,
 }
 
 #[pymethods]
 impl Program {
     #[new]
     fn new(executable: PathBuf, arguments: Vec<OsString>) -> PyResult<Self> {
-        let mut child = Supervised::spawn(Command::new(executable).args(arguments))?;
-        let mut stdin = child.process.stdin.take().expect("stdin is piped");
-        let mut stdout = child.process.stdout.take().expect("stdout is piped");
-        let (requests, pending) = mpsc::channel::<Vec<u8>>();
-        let (answered, replies) = mpsc::channel();
-        thread::spawn(move || {
-            pending
-                .iter()
-                .map_while(|request| exchange(&mut stdin, &mut stdout, &request).ok())
-                .try_for_each(|reply| answered.send(reply))
-        });
-        Ok(Self { child, requests, replies: Mutex::new(replies) })
+        let mut child = Supervised::spawn(Command::new(executable).args(arguments), |_| true)?;
+        let input = child.process.stdin.take().expect("stdin is piped");
+        let output = child.process.stdout.take().expect("stdout is piped");
+        #[cfg(target_os = "linux")]
+        {
+            // Fewer turns between the two processes. Larger pipes would soon use up the user's allowance.
+            let _ = rustix::pipe::fcntl_setpipe_size(&input, 1 << 18);
+            let _ = rustix::pipe::fcntl_setpipe_size(&output, 1 << 18);
+        }
+        Ok(Self { child, input, output })
     }
 
-    /// Sends a request and returns the reply. Raises `ChildProcessError` if the program ends first.
-    fn call(&mut self, py: Python<'_>, request: &[u8]) -> PyResult<Vec<u8>> {
-        // A program that has ended shows below, as a reply that never comes.
-        let _ = self.requests.send(request.to_vec());
-        let replies = self.replies.get_mut().expect("the mutex is never locked");
-        match receive(py, replies)? {
-            Some(reply) => Ok(reply),
-            None => Err(PyChildProcessError::new_err(self.child.failure()?.unwrap_or_default())),
+    fn kill(&mut self) {
+        self.child.kill();
+    }
+
+    /// The pipe may only refer to `data`, so that must stay as it is until the program has answered.
+    fn send(&mut self, py: Python<'_>, data: PyBuffer<u8>) -> PyResult<()> {
+        let Some(data) = data.as_slice_ptr() else { return Err(PyValueError::new_err("the buffer has gaps")) };
+        // SAFETY: the buffer is held until this call ends, and only the system reads it.
+        let data = unsafe { data.as_ref() };
+        transfer(py, &mut self.child, data.len(), |done| lend(&mut self.input, &data[done..]))
+    }
+
+    /// Fills `room` with what the program writes next.
+    fn receive(&mut self, py: Python<'_>, room: PyBuffer<u8>) -> PyResult<()> {
+        if room.readonly() || !room.is_c_contiguous() {
+            return Err(PyValueError::new_err("the buffer has gaps, or is read-only"));
+        } else if room.len_bytes() == 0 {
+            return Ok(());
         }
+        // SAFETY: the buffer is writable, in one piece, and held until this call ends. Only the system writes it.
+        let room = unsafe { slice::from_raw_parts_mut(room.buf_ptr().cast::<u8>(), room.len_bytes()) };
+        transfer(py, &mut self.child, room.len(), |done| read_soon(&mut self.output, &mut room[done..]))
     }
 }
 
-fn exchange(to: &mut impl Write, from: &mut impl Read, request: &[u8]) -> io::Result<Vec<u8>> {
-    to.write_all(&(request.len() as u64).to_le_bytes())?;
-    to.write_all(request)?;
-    let mut length = [0; 8];
-    from.read_exact(&mut length)?;
-    let mut reply = vec![0; u64::from_le_bytes(length) as usize];
-    from.read_exact(&mut reply)?;
-    Ok(reply)
+/// Repeats `step`, which is told how many bytes are done, until all are. Other Python threads run meanwhile.
+fn transfer(
+    py: Python<'_>,
+    child: &mut Supervised,
+    length: usize,
+    mut step: impl FnMut(usize) -> io::Result<usize> + Send,
+) -> PyResult<()> {
+    let mut done = 0;
+    while done < length {
+        py.check_signals()?;
+        let outcome = py.detach(|| {
+            let start = Instant::now();
+            while done < length && start.elapsed() < SIGNAL_POLL {
+                done += Some(step(done)?).filter(|&count| count > 0).ok_or(ErrorKind::BrokenPipe)?;
+            }
+            io::Result::Ok(())
+        });
+        match outcome {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => {
+                return Err(PyChildProcessError::new_err(child.failure()?.unwrap_or_default()));
+            }
+            Err(error) if !matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::TimedOut) => Err(error)?,
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Linux can put a large buffer's pages into the pipe, so that the reader makes the only copy.
+fn lend(pipe: &mut ChildStdin, data: &[u8]) -> io::Result<usize> {
+    #[cfg(target_os = "linux")]
+    if data.len() >= 1 << 16 {
+        use rustix::pipe::{IoSliceRaw, SpliceFlags, vmsplice};
+        // SAFETY: this is the end that writes, so `data` is only read.
+        match unsafe { vmsplice(&*pipe, &[IoSliceRaw::from_slice(data)], SpliceFlags::empty()) } {
+            Err(error) if error != rustix::io::Errno::INTR => {} // some sandboxes forbid the call
+            outcome => return Ok(outcome?),
+        }
+    }
+    pipe.write(data)
+}
+
+/// Times out if nothing comes. On Windows it waits, but Ctrl-C ends the program too.
+fn read_soon(pipe: &mut ChildStdout, room: &mut [u8]) -> io::Result<usize> {
+    #[cfg(unix)]
+    {
+        use rustix::event::{PollFd, PollFlags, poll};
+        if poll(&mut [PollFd::new(&*pipe, PollFlags::IN)], SIGNAL_POLL.try_into().ok().as_ref())? == 0 {
+            return Err(ErrorKind::TimedOut.into());
+        }
+    }
+    pipe.read(room)
 }

@@ -48,7 +48,8 @@ def check(trials):
             if trial.builds:
                 programs.setdefault(key, (conversion, []))[1].append(trial)
     conversions = [conversion for conversion, _ in programs.values()]
-    for compiled, (_, sharing) in zip(compile_all(conversions) if conversions else [], programs.values()):
+    models = compile_all(conversions, checked=False) if conversions else []
+    for compiled, (_, sharing) in zip(models, programs.values()):
         for trial in sharing:
             trial.stage, trial.reason = _first_problem(trial.sample, compiled) or (None, "")
     return [trial for trial in trials if trial.stage]
