@@ -1,5 +1,6 @@
 """Compiles ONNX models to readable Rust for the Burn framework."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,10 @@ if TYPE_CHECKING:
     from pyburnonnx.api import bench, compile, crate, inspect, update, verify
     from pyburnonnx.modelgen import ModelGen
     from pyburnonnx.parity.compiled import CompiledModel
+
+# Before either library is imported. They would report on this machine and on how they are used.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 __version__ = VERSION
 __all__ = [

@@ -6,6 +6,7 @@ from huggingface_hub import hf_hub_download
 
 # No test measures time, and unoptimised Burn compiles four times as fast.
 os.environ.setdefault("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # some tests import onnxruntime first
 os.environ["PYBURNONNX_PYTHON"] = sys.executable
 os.environ["PYBURNONNX_VERIFY_IR"] = "1"  # check the graph after every pass
 

@@ -13,6 +13,20 @@ from pyburnonnx.targets import literals
 
 LABEL_KEYS = {"labels", "names", "classes", "class_names", "class_labels", "id2label"}
 LONGEST_VALUE = 2**20  # characters; a longer one is a file that travels with the model
+# Exporters record who made a model and where. That must not reach the user's source, or the program.
+PERSONAL_KEY = re.compile(
+    r"(?:^|_)(?:authors?|by|contact|contributors?|copyright|creators?|e?mail|maintainers?|owners?|user(?:name)?"
+    r"|cwd|dir|directory|file_?(?:name|path)?|folder|host(?:name)?|path)s?(?:_|$)"
+)
+PERSONAL_TEXT = re.compile(
+    r"""
+      (?<![^\s"'=:,(\[]) (?: (?:~\w*|\.\.?|file://)?/[\w.-]+/\w | ~/\w | [A-Z]:[/\\]+\w\w | \\{2,4}[\w.-]{3,}\\+\w\w )
+    | \w[/\\]{1,2}[\w-]+\.(?:bin|ckpt|csv|h5|json|nemo|onnx|pb|pkl|pth?|py|safetensors|txt|ya?ml)\b  # a relative path
+    | \w@[\w-]+\.[a-z]{2}                                          # an email address
+    | \b(?:author|maintainer|user(?:name)?)s?["']?[ ]?[:=][ ]?["']  # an entry of a table
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 @dataclass(frozen=True)
@@ -24,7 +38,7 @@ class Constant:
 
 
 def constants(metadata: Mapping[str, str], dims: Mapping[str, int], fields: Iterable[Field]) -> list[Constant]:
-    found = [_entry(key, text) for key, text in metadata.items() if len(text) <= LONGEST_VALUE]
+    found = [_entry(key, x) for key, x in metadata.items() if len(x) <= LONGEST_VALUE and not _is_personal(key, x)]
     labels = [x for x in found if x.name in LABEL_KEYS and x.type == "&[&str]"]
     if labels and all(x.name != "labels" for x in found):
         found.append(replace(labels[0], name="labels", value=labels[0].name.upper()))
@@ -32,6 +46,11 @@ def constants(metadata: Mapping[str, str], dims: Mapping[str, int], fields: Iter
     found += [constant for field in fields for constant in _sizes(field)]
     unique = Unique(())
     return [replace(x, name=unique(x.name.upper())) for x in found]
+
+
+def _is_personal(key: str, text: str) -> bool:
+    is_number = re.fullmatch(r"-?[0-9.]+", text)
+    return bool((PERSONAL_KEY.search(snake_case(key)) and not is_number) or any(map(PERSONAL_TEXT.search, (key, text))))
 
 
 def _entry(key: str, text: str) -> Constant:
