@@ -8,8 +8,17 @@ from pathlib import PurePosixPath
 from pyburnonnx.errors import InvalidModelError, quoted
 
 GENAI_CONFIG = "genai_config.json"
-# What follows the name of a graph in the name of a quantised or optimised copy; the most exact come first.
-VARIANTS = ("", "_fp32", "_O[1-4]|_optimized", "_fp16|_bf16", "_quantized", r"_(q?u?int|q)8\w*", r"_(u?int|q|bnb)4\w*")
+# A word in the name of a quantised or optimised copy of a graph. Each group is a number of bits.
+PRECISION = re.compile(
+    r"""(?<![a-z0-9])(?:
+        (?:fp|bf|b?float|f(?=16|32))(\d\d?)(?:e\dm\d[a-z]*)? | (?:q?u?int|q|bnb|nf|mxfp|nvfp)(\d\d?)(?:b?fp?\d\d)?
+        | w(\d)a\d\d? | (\d)bits? | (?P<quantised>quant(?:i[sz]ed)?) | (?P<optimised>(?-i:O[1-4])|optimi[sz]ed|opt$)
+    )(?![a-z0-9])""",
+    re.IGNORECASE | re.VERBOSE,
+)
+# Any word after a precision says how the copy was made, unless it names a part of a model. Before it, these do.
+METHODS = re.compile(r"(?:[_.-](?:no_[a-z]+|dynamic|static|qdq|awq|gptq|hqq|rtn|mixed))*[_.-]?$", re.IGNORECASE)
+PARTS = re.compile(r"[_.-](?:encoder|decoder|joiner|merged|with_past|text|vision|audio|model)(?![a-z0-9])")
 MOST_NAMED = 8
 
 
@@ -59,18 +68,26 @@ def _file_names(entry: object) -> Iterator[str]:
 def _one_precision(files: list[str]) -> dict[str, str]:
     """The most exact file of each graph, by the graph's path without an ending."""
     chosen: dict[str, str] = {}
-    for (_, graph), file in sorted((_variant_of(file), file) for file in files):
+    for (*_, graph), file in sorted((_variant_of(file), file) for file in files):
         chosen.setdefault(graph, file)
     return chosen
 
 
-def _variant_of(file: str) -> tuple[int, str]:
-    """Its place in `VARIANTS`, and its graph."""
-    stem = file.removesuffix(".onnx")
-    for place, ending in enumerate(VARIANTS):
-        if ending and (found := re.fullmatch(f"(.+?)(?:{ending})", stem)):
-            return place, found[1]
-    return 0, stem
+def _variant_of(file: str) -> tuple[float, bool, str]:
+    """What it loses in exactness, whether it was made in an unusual way, and its graph."""
+    folder, slash, stem = file.removesuffix(".onnx").rpartition("/")
+    if not (words := list(PRECISION.finditer(stem))):
+        return 0, False, folder + slash + stem
+    before, after = stem[: words[0].start()], stem[words[0].end() :]
+    name = METHODS.sub("", before, count=1)
+    graph = name + "".join(PARTS.findall(after)) if name else PRECISION.sub("", after).strip("_.-")
+    return max(map(_loss, words)), len(before) > len(name) + 1, folder + slash + graph
+
+
+def _loss(word: re.Match[str]) -> float:
+    """An optimised copy ranks after 32 bits, and one that does not tell how it is quantised just before 8."""
+    bits = 31 if word["optimised"] else 9 if word["quantised"] else int(word[word.lastindex or 0])
+    return 1 / (bits + 1)
 
 
 def _without_parts_of_merged(files: dict[str, str]) -> list[str]:
