@@ -73,7 +73,9 @@ fn appended(mut past: Array, new: &Array, axis: usize) -> Array {
     if past.0.data_arc().property() != AllocationProperty::Other {
         return joined([past.contiguous(), new.clone().contiguous()], axis);
     }
-    let room = whole_buffer(&past, axis).filter(|room| room[axis] >= length && past.0.is_unique());
+    // `is_unique` would miss a weak reference, such as that of a packed weight.
+    let is_writable = past.0.try_storage_mut::<f32>().is_some();
+    let room = whole_buffer(&past, axis).filter(|room| room[axis] >= length && is_writable);
     let room = room.unwrap_or_else(|| {
         let mut room = past.shape().to_vec();
         room[axis] = sizes::product(&[length, 2]);

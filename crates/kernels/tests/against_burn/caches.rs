@@ -49,6 +49,17 @@ fn a_cache_moves_only_when_its_room_doubles() {
 }
 
 #[test]
+fn a_cache_may_also_be_a_weight() {
+    let (entry, x) = (Tensor::<2>::ones([1, 40], &Device::default()), Tensor::<2>::ones([50, 40], &Device::default()));
+    let mut cache = entry.clone();
+    for length in 2..10 {
+        cache = kernels::append(vec![cache, entry.clone()], 0);
+        let product = kernels::linear(x.clone(), cache.clone().transpose(), None).eval();
+        assert_close(product, Tensor::full([50, length], 40.0, &x.device()));
+    }
+}
+
+#[test]
 fn gathering_entries() {
     for_each_case(|random| {
         let [rows, length, width] = random.sizes([3, 9, 4]);
