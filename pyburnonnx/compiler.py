@@ -2,31 +2,35 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
 from pyburnonnx.emit import burnpack, dumps
+from pyburnonnx.emit.interface.module import needs_of_inputs
 from pyburnonnx.emit.mark import flags_of, mark_of
 from pyburnonnx.emit.seals import sealed
 from pyburnonnx.emit.source import Loading, Source
-from pyburnonnx.errors import UsageError, printable, quoted, stage
+from pyburnonnx.errors import UnsupportedModelError, UsageError, printable, quoted, stage
 from pyburnonnx.files import Content
 from pyburnonnx.frontend.load import Model, ModelSource, load
 from pyburnonnx.ir.modules import every_node
 from pyburnonnx.ir.printing import program_text
 from pyburnonnx.ir.program import Program
-from pyburnonnx.passes.interface.limits import find_limits
+from pyburnonnx.passes.interface.limits import set_limits
 from pyburnonnx.passes.interface.state import find_state
 from pyburnonnx.passes.pipeline import fuse, optimise, structure
 from pyburnonnx.passes.rewriting import Findings
 from pyburnonnx.passes.simplify.caches import growing_nodes
 from pyburnonnx.passes.structure.fields import Tree
 from pyburnonnx.passes.structure.layout_2.members import Layout
-from pyburnonnx.progress import report
+from pyburnonnx.progress import note, report
 from pyburnonnx.settings import LoadStrategy, Settings, WeightType
 from pyburnonnx.targets import literals
+from pyburnonnx.trace.expansion import check_expanded_size
 from pyburnonnx.trace.program import trace
+from pyburnonnx.trace.size_names import flag_name
 
 # Helpers that wait for the device, because a size, a branch or a search needs a tensor's values.
 READ_BACK = {"read_scalar", "read_values", "nonzero", "unique_rows", "reinterpret", "split_at_lengths", "zip_map"}
@@ -126,10 +130,13 @@ def convert(
         model = source if isinstance(source, Model) else load(source)
     report("tracing")
     with stage("tracing the model"):
+        check_expanded_size(model)
         program = trace(model, settings)
     with stage("finding the state and the limits of the inputs"):
         program.state = find_state(model.graph, program, settings.state)
-        program.limits = find_limits(program)
+        set_limits(program)
+        _check_fixed_sizes(model, settings, program)
+        _note_guessed_sizes(program)
         growing = growing_nodes(program)
     report("simplifying")
     with stage("simplifying the graph", "--no-simplify" if settings.simplify else ""):
@@ -144,3 +151,26 @@ def convert(
     report("writing")
     with stage("writing the Rust", "--no-kernels" if settings.kernels else ""):
         return Conversion(model, settings, program, findings, tree, Source(program, tree, settings))
+
+
+def _check_fixed_sizes(model: Model, settings: Settings, program: Program) -> None:
+    """Refuse `--dim` if no input could then meet the limits."""
+    if not settings.dims or program.limits.can_be_met:
+        return
+    flags = " ".join(printable(f"--dim {name}={size}") for name, size in settings.dims.items())
+    with suppress(UnsupportedModelError):
+        set_limits(program := trace(model, replace(settings, dims={})))
+    needs = [text for texts in needs_of_inputs(program, settings).values() for text in texts if "index" not in text]
+    raise UsageError(f"the model cannot run with {flags}" + (f": it needs {', '.join(needs[:8])}" if needs else ""))
+
+
+def _note_guessed_sizes(program: Program) -> None:
+    guesses = {
+        flag_name(port := program.inputs[x.input], axis): f"{size.fixed} for axis {axis} of {quoted(port.name)}"
+        for x in reversed(program.state.values)
+        for axis, size in enumerate(x.empty)
+        if size.is_guess
+    }
+    for name, guess in sorted(guesses.items()):
+        flag = f"--dim {printable(name)}=SIZE"
+        note(f"the model does not decide a size of its state, so State::empty takes {guess}; set it with {flag}")

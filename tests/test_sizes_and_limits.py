@@ -57,3 +57,21 @@ def test_a_size_may_be_fixed_that_only_one_branch_can_take():
     text = f"(float[1, 4, length] x, bool c) => (y) {{ y = If<then_branch={narrow}, else_branch={wide}>(c) }}"
     model = parse(text, last=np.int64([2]), ones=np.int64([1]), w=normal(4, 4))
     assert pyburnonnx.inspect(model, dims={"length": 2}).inputs["x"] == "float32 [1, 4, 2]"
+
+
+@pytest.mark.parametrize(
+    ("body", "size", "limit"),
+    [
+        ("y = Conv(x, kernel)", 4, "`length >= 5`"),
+        ("p = MaxPool<kernel_shape=[2], strides=[2]>(x) y = Conv(p, kernel)", 9, "`length >= 10`"),
+        ("n = Shape<start=2>(x) t = Slice(table, zero, n) y = Add(x, t)", 65, "`length <= 64`"),
+        ("n = Shape<start=2>(x) s = Squeeze(n) r = Range(none, s, one) t = Gather(table, r) y = Add(x, t)", 65, "64`"),
+    ],
+)
+def test_a_size_that_the_model_cannot_take_is_refused(body, size, limit):
+    constants = {"kernel": normal(1, 1, 5), "table": normal(64), "zero": [0], "none": 0, "one": 1}
+    model = parse(f"(float[n, 1, length] x) => (y) {{ {body} }}", **constants)
+    with pytest.raises(pyburnonnx.UsageError, match=f"cannot run with --dim length={size}: it needs .*{limit}"):
+        pyburnonnx.inspect(model, dims={"length": size}, weights_layout=2)
+    nearest = size + 1 if ">=" in limit else size - 1
+    assert pyburnonnx.inspect(model, dims={"length": nearest}, weights_layout=2).inputs["x"].endswith(f"{nearest}]")

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -88,6 +89,97 @@ def test_data_flow_finds_the_pairs_whatever_their_order():
 )
 def test_not_every_concatenation_is_a_cache(body):
     assert pairs(parse(f"(float[n, s, 4] a, float[n, t, 4] b) => (y, c) {{ {body} }}")) == {}
+
+
+WINDOW = "joined = Concat<axis=2>({}, x) heard = Conv<group=8>(joined, w) {} = Slice(joined, last, end, two)"
+INDICES = {"last": [-4], "end": [99], "zero": [0], "one": [1], "two": [2], "four": [4], "w": normal(8, 1, 5)}
+
+
+def test_a_window_and_a_counter_are_pairs_whatever_their_names():
+    """As in WeNet, the layers' caches are stacked."""
+    ports = "(float[1, 8, t] x, float[2, 8, 4] a, int64[1] b, int64[1] lengths) => (y, c, d, left)"
+    layers = [
+        f"a{k} = Slice(a, {start}, {stop}) "
+        + WINDOW.format(f"a{k}", f"c{k}").replace("joined", f"joined{k}").replace("heard", f"y{k}")
+        for k, (start, stop) in enumerate([("zero", "one"), ("one", "two")])
+    ]
+    rest = "y = Add(y0, y1) c = Concat<axis=0>(c0, c1) t = Shape<start=2>(x) d = Add(b, t) left = Add(lengths, last)"
+    assert pairs(parse(f"{ports} {{ {' '.join(layers)} {rest} }}", **INDICES)) == {"a": "c", "b": "d"}
+
+
+def test_a_sum_alone_is_no_counter():
+    assert pairs(parse("(float[n] x, int64[n] a) => (y, b) { y = Neg(x) b = Add(a, one) }", one=[1])) == {}
+
+
+def test_coupling_layers_are_no_window():
+    layer = "a{0}, b{0} = Split<axis=1, num_outputs=2>(x{0}) c{0} = Add(a{0}, b{0}) x{1} = Concat<axis=1>(a{0}, c{0})"
+    body = f"{layer.format(0, 1)} {layer.format(1, 2)} volume = ReduceSum(c1)"
+    assert pairs(parse(f"(float[n, 8, t] x0) => (x2, volume) {{ {body} }}")) == {}
+
+
+def test_one_memory_may_hold_both_values_of_an_lstm():
+    """As ML-Agents has it."""
+    body = """turned = Transpose<perm=[1, 0, 2]>(a) h, c = Split<axis=2, num_outputs=2>(turned)
+        y, h1, c1 = LSTM<hidden_size=4>(x, w, w, , , h, c)
+        both = Concat<axis=2>(h1, c1) b = Transpose<perm=[1, 0, 2]>(both)"""
+    model = parse(f"(float[1, n, 4] x, float[n, 1, 8] a) => (y, b) {{ {body} }}", w=normal(1, 16, 4))
+    assert pairs(model) == {"a": "b"}
+
+
+SPLIT_HEADS = (
+    "rows = Shape<end=1>(x) all = Mul(rows, four) t = Shape<start=1, end=2>(x) shape = Concat<axis=0>(all, t, two)"
+)
+EMPTY_STATES = {
+    "a window whose size follows from a sum": (
+        "float[seq, 8, time] x, float[seq, 8, batch] state",
+        WINDOW.format("state", "state_out") + " y = Add(heard, x)",
+        (3, 8, 4),
+    ),
+    "a size of heads with a name": (
+        "float[n, t, 8] x, float[m, past, width] state",
+        "new = Neg(x) state_out = Concat<axis=1>(state, new) y = Abs(state_out)",
+        (3, 0, 8),
+    ),
+    "batch and heads on one axis": (
+        "float[n, t, 8] x, float[rows, past, 2] state",
+        f"{SPLIT_HEADS} new = Reshape(x, shape) state_out = Concat<axis=1>(state, new) y = Abs(state_out)",
+        (12, 0, 2),
+    ),
+    "time before the batch": (
+        "float[t, n, 8] x, float[past, m, 8] state",
+        "new = Neg(x) state_out = Concat<axis=0>(state, new) y = Abs(state_out)",
+        (0, 3, 8),
+    ),
+    "a window that fills up": (
+        "float[1, 8, t] x, float[1, 8, n] state",
+        "joined = Concat<axis=2>(state, x) y = Abs(joined) state_out = Slice(joined, last, end, two)",
+        (1, 8, 0),
+    ),
+    "a size that could broadcast": (
+        "float[n, 5000] x, float[a, b] state",
+        "state_out = Add(state, x) y = Abs(state_out)",
+        (3, 5000),
+    ),
+    "a batch of its own": ("float[1] x, float[2, a, 8] state", "state_out = Neg(state) y = Abs(x)", (2, 3, 8)),
+}
+
+
+@pytest.mark.parametrize("name", EMPTY_STATES)
+def test_the_empty_state_follows_from_the_limits(name, caplog):
+    ports, body, shape = EMPTY_STATES[name]
+    model = parse(f"({ports}) => (y, state_out) {{ {body} }}", **INDICES)
+    with caplog.at_level("INFO", "pyburnonnx"):
+        conversion = convert(model, settings_from({}))
+    assert ([x.empty_shape(3) for x in conversion.program.state.values], caplog.messages) == ([shape], [])
+    written = re.search(r"state: Tensor::zeros\(\[(.*?)\]", conversion.rust())[1]
+    assert eval(written, {"batch": 3}) == shape
+
+
+def test_conversion_names_the_flag_for_a_size_that_does_not_follow(tmp_path):
+    (source := tmp_path / "m.onnx").write_bytes(passing("h0", "hn", "float[batch, hidden]").SerializeToString())
+    assert "--dim hidden=SIZE" in cli("convert", source, tmp_path).stderr
+    assert "--dim" not in cli("convert", source, tmp_path, "--dim", "hidden=6").stderr
+    assert "h0: Tensor::zeros([batch, 6]" in (tmp_path / "m.rs").read_text()
 
 
 def test_a_pair_needs_one_type():

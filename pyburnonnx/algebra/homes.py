@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pyburnonnx.algebra import string_moves
+from pyburnonnx.algebra.folding import Budget
 from pyburnonnx.errors import Refusal
 from pyburnonnx.ir.builder import builder
 from pyburnonnx.ir.control import Dims, Require
@@ -134,14 +135,18 @@ def fold(
     constants = [x for x in values if isinstance(x, Constant)]
     if len(constants) < len(values) or not static(*shape):
         return None
-    if _count(shape) * dtype.bits > max(8 * FOLDING_ALLOWANCE, sum(x.array.size * x.dtype.bits for x in constants)):
+    bits, budget = _count(shape) * dtype.bits, builder().cached(Budget, Budget, everywhere=True)
+    if bits > max(8 * FOLDING_ALLOWANCE, sum(x.array.size * x.dtype.bits for x in constants)):
         return None
 
-    def evaluated() -> Constant:
+    def evaluated() -> Constant | None:
+        if not budget.allows(bits / 8, constants):
+            return None
         with np.errstate(all="ignore"):
             result = evaluate(*(x.array for x in constants))
             array = np.asarray(result, object if dtype is STRING else None).astype(dtype.numpy, copy=False)
-        return derived(array, *constants)
+        budget.spend(folded := derived(array, *constants), constants)
+        return folded
 
     return builder().cached((key, *constants), evaluated)
 

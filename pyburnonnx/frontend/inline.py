@@ -1,45 +1,52 @@
 """Leaves the large weights of an ONNX file where they lie. Protobuf would copy each twice."""
 
 import itertools
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from typing import TypeAlias
 
-from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, StringStringEntryProto, TensorProto
+from google.protobuf.message import DecodeError, Message
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, StringStringEntryProto, TensorProto
 
 IN_PLACE = "pyburnonnx.range"  # the key of external data that lies in the model's own file
 SMALLEST_IN_PLACE = 2**16  # bytes
-MOST_TENSOR_FIELDS = 64  # a tensor with more holds its elements one by one, not as raw data
+MOST_FIELDS = 64  # a tensor or an attribute with more holds its elements one by one, not as raw data
+DEEPEST_MESSAGE = 100  # protobuf refuses what lies deeper
 VARINT, LENGTH_FIRST, FIXED_SIZES = 0, 2, {1: 8, 5: 4}  # protobuf's wire types
+# Functions are left as they are, since their bytes go into the mark of the weights.
+WAYS_TO_TENSORS: dict[tuple[type[Message], int], type[Message]] = {
+    (ModelProto, ModelProto.GRAPH_FIELD_NUMBER): GraphProto,
+    (GraphProto, GraphProto.INITIALIZER_FIELD_NUMBER): TensorProto,
+    (GraphProto, GraphProto.NODE_FIELD_NUMBER): NodeProto,
+    (NodeProto, NodeProto.ATTRIBUTE_FIELD_NUMBER): AttributeProto,
+    (AttributeProto, AttributeProto.T_FIELD_NUMBER): TensorProto,
+    (AttributeProto, AttributeProto.G_FIELD_NUMBER): GraphProto,
+}
 
 Part: TypeAlias = bytes | memoryview
 
 
 def without_weights(data: memoryview) -> bytes:
-    """A model's message, in which the raw data of large initializers is replaced by its range in `data`."""
-    graph = partial(_edited, data, GraphProto.INITIALIZER_FIELD_NUMBER, partial(_tensor, data))
-    return _edited(data, ModelProto.GRAPH_FIELD_NUMBER, graph, range(len(data)))
+    """A model's message, in which the raw data of large tensors is replaced by its range in `data`."""
+    return _edited(data, range(len(data)), ModelProto, 0)
 
 
-def _tensor(data: memoryview, message: range) -> Part:
-    for number, field, content in itertools.islice(_fields(data, message), MOST_TENSOR_FIELDS):
-        if number == TensorProto.RAW_DATA_FIELD_NUMBER and len(content) >= SMALLEST_IN_PLACE:
-            place = StringStringEntryProto(key=IN_PLACE, value=f"{content.start} {content.stop}")
-            pointer = TensorProto(external_data=[place]).SerializeToString()
-            return b"".join([data[message.start : field.start], pointer, data[field.stop : message.stop]])
-    return data[message.start : message.stop]
-
-
-def _edited(data: memoryview, wanted: int, edit: Callable[[range], Part], message: range) -> bytes:
-    """A message in which `edit` has replaced each large field of this number."""
+def _edited(data: memoryview, message: range, kind: type[Message], depth: int) -> bytes:
     parts: list[Part] = []
-    done = message.start
-    for number, field, content in _fields(data, message) if len(message) >= SMALLEST_IN_PLACE else ():
-        if number == wanted and len(content) >= SMALLEST_IN_PLACE:
-            new = edit(content)
-            parts += [data[done : field.start], _encoded(number << 3 | LENGTH_FIRST), _encoded(len(new)), new]
-            done = field.stop
+    done, most = message.start, MOST_FIELDS if kind in (TensorProto, AttributeProto) else None
+    is_searched = len(message) >= SMALLEST_IN_PLACE and depth < DEEPEST_MESSAGE
+    for number, field, content in itertools.islice(_fields(data, message), most if is_searched else 0):
+        if len(content) < SMALLEST_IN_PLACE:
+            continue
+        if inner := WAYS_TO_TENSORS.get((kind, number)):
+            edited = _edited(data, content, inner, depth + 1)
+            new = _encoded(number << 3 | LENGTH_FIRST) + _encoded(len(edited)) + edited
+        elif (kind, number) == (TensorProto, TensorProto.RAW_DATA_FIELD_NUMBER):
+            place = StringStringEntryProto(key=IN_PLACE, value=f"{content.start} {content.stop}")
+            new = TensorProto(external_data=[place]).SerializeToString()
+        else:
+            continue
+        parts += [data[done : field.start], new]
+        done = field.stop
     return b"".join([*parts, data[done : message.stop]])
 
 

@@ -25,6 +25,10 @@ def opset_versions(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     return {domain_name(entry.domain): entry.version for entry in imports}
 
 
+def operator_of(node: NodeProto) -> tuple[str, str]:
+    return domain_name(node.domain), f"{node.op_type}:{node.overload}" if node.overload else node.op_type
+
+
 class GraphReader:
     """Reads under one set of opsets and, in a function, with the attributes of its call."""
 
@@ -72,11 +76,10 @@ class GraphReader:
         return plain
 
     def _operation(self, node: NodeProto) -> Operation:
-        domain = domain_name(node.domain)
+        domain, op = operator_of(node)
         if domain not in self.opsets and not domain:
             raise InvalidModelError("the model does not say which opset it uses")
         attributes = self._attributes(node.attribute)
-        op = f"{node.op_type}:{node.overload}" if node.overload else node.op_type
         if not all(isinstance(text, str) for text in (domain, op, node.name, *node.input, *node.output, *attributes)):
             raise InvalidModelError("a node holds a name that is not UTF-8; the file is damaged")
         opset = self.opsets.get(domain, 1)

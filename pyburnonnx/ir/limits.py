@@ -98,3 +98,4 @@ class Limits:
     shapes: dict[int, Shape] = field(default_factory=dict)  # of the inputs that are tensors
     sizes: list[SizeLimit] = field(default_factory=list)
     indices: list[IndexLimit] = field(default_factory=list)
+    can_be_met: bool = True  # false if fixed sizes rule out every input, or all but an empty batch

@@ -32,14 +32,33 @@ class Port:
 
 
 @dataclass(frozen=True)
+class EmptySize:
+    """An axis of the state before the first step."""
+
+    fixed: int = 0
+    per_row: int = 0  # of the batch
+    is_guess: bool = False  # the model does not decide it
+
+    def at(self, batch: int) -> int:
+        return self.fixed + self.per_row * batch
+
+
+@dataclass(frozen=True)
 class Carried:
     """A value of the state. Inputs and outputs go by their positions."""
 
     input: int
     output: int | None  # None if it is only read
     growing_axis: int | None  # on which a step appends to it
-    batch_axis: int | None
     may_be_left_out: bool  # a step that does not change it gives an empty tensor
+    empty: tuple[EmptySize, ...] = ()  # the shape of a tensor in `State::empty`
+
+    @property
+    def batch_axis(self) -> int | None:
+        return next((axis for axis, size in enumerate(self.empty) if size.per_row == 1), None)
+
+    def empty_shape(self, batch: int) -> tuple[int, ...]:
+        return tuple(size.at(batch) for size in self.empty)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from pyburnonnx.frontend.model import Graph
-from pyburnonnx.ir.program import axis_name
+from pyburnonnx.ir.program import Port, axis_name
 from pyburnonnx.names import identifier
 from pyburnonnx.settings import Settings
 
@@ -36,6 +36,12 @@ def resolved_dims(graph: Graph, settings: Settings) -> dict[str, int]:
     """The fixed sizes, by label or by `axis_name`."""
     names = size_names(graph, settings.shapes)
     return {meaning: size for name, size in settings.dims.items() for meaning in names[name]}
+
+
+def flag_name(input: Port, axis: int) -> str:
+    """The name that fixes this open size and no unrelated one."""
+    label = str(input.shape[axis])
+    return axis_name(input.name, axis) if label.lower() in ANY_SIZE else label
 
 
 def listed_sizes(graph: Graph, settings: Settings) -> list[str]:

@@ -8,7 +8,7 @@ from itertools import count
 import numpy as np
 
 from pyburnonnx.errors import ReferenceRunError
-from pyburnonnx.ir.program import Carried, Port, Program
+from pyburnonnx.ir.program import Port, Program
 from pyburnonnx.parity.reference import Reference
 from pyburnonnx.parity.samples import Inputs
 from pyburnonnx.parity.values import ModelValue, shape_of
@@ -55,18 +55,12 @@ def _for_token(port: Port, value: ModelValue, position: int) -> ModelValue:
     return np.full_like(single, position) if words & {"position", "positions"} else single
 
 
-def _empty(port: Port, carried: Carried, batch: int) -> ModelValue:
-    """As `State::empty` has it."""
-    shape = [
-        batch if k == carried.batch_axis else dim if isinstance(dim, int) else 0 for k, dim in enumerate(port.shape)
-    ]
-    return np.zeros(shape, port.dtype.numpy)
-
-
 def step_onnxruntime(program: Program, reference: Reference, feed: Inputs) -> Iterator[tuple[float, Inputs]]:
     """The seconds and the outputs of each step. It ends at the first that fails, such as one beyond the positions."""
     inputs, outputs, batch = program.inputs, program.outputs, batch_size(program, feed)
-    state = {inputs[x.input].name: _empty(inputs[x.input], x, batch) for x in program.state.values}
+    state: Inputs = {
+        inputs[x.input].name: np.zeros(x.empty_shape(batch), inputs[x.input].dtype.numpy) for x in program.state.values
+    }
     for step, given in zip(range(MOST_STEPS), step_inputs(program, feed)):
         if (switch := program.state.switch) is not None:
             given[inputs[switch].name] = np.full([1] * len(inputs[switch].shape), step > 0)

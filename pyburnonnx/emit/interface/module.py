@@ -131,9 +131,6 @@ class Step:
         field = self._fields.state[carried.input]
         if not isinstance(field.value, Tensor):
             return "Default::default()"
-        shape = [
-            "batch" if axis == carried.batch_axis else str(dim if isinstance(dim, int) else 0)
-            for axis, dim in enumerate(field.port.shape)
-        ]
+        shape = [{0: f"{x.fixed}", 1: "batch"}.get(x.per_row, f"batch * {x.per_row}") for x in carried.empty]
         options = self._target.text(literals.creation_options(field.port.dtype, "device"))
         return f"Tensor::zeros([{', '.join(shape)}], {options})"

@@ -210,7 +210,7 @@ def _cache_lengths(program: Program) -> dict[Scalar, Hashable]:
         if not isinstance(cache, Tensor):
             continue
         if carried.output is None or carried.may_be_left_out:
-            changes = {axis: "" for axis in range(cache.rank) if axis != carried.batch_axis}
+            changes = dict.fromkeys(range(cache.rank), "")
         else:
             found = growths(program.body.results[carried.output])
             changes = {x.axis: str(x.new.shape[x.axis]) for x in found if x.past is cache}

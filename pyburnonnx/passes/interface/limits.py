@@ -9,23 +9,26 @@ from pyburnonnx.algebra.homes import elements
 from pyburnonnx.ir.assumptions import AtMost, OneOf, Within, ZeroOnlyWith
 from pyburnonnx.ir.control import If, Require
 from pyburnonnx.ir.graph import Block, Node
-from pyburnonnx.ir.limits import AllOf, Comparison, IndexLimit, Limits, Measured
+from pyburnonnx.ir.limits import AllOf, Comparison, IndexLimit, Limits, Listing, Measured
 from pyburnonnx.ir.program import Program
 from pyburnonnx.ir.scalars import Dim, Scalar, Size, bounds, polynomial, terms
 from pyburnonnx.ir.values import Host, Tensor
 from pyburnonnx.passes.interface.computations import computation_of, read_inputs
+from pyburnonnx.passes.interface.empty_state import with_empty_sizes
 from pyburnonnx.passes.interface.formulas import Formulas, Unknown
 from pyburnonnx.passes.interface.needs import divisor_of, needs_of
 from pyburnonnx.passes.interface.spans import Spans
 from pyburnonnx.passes.interface.trials import Trials
 
 
-def find_limits(program: Program) -> Limits:
+def set_limits(program: Program) -> None:
     """For a program as it was traced. What depends on computed floats, or lies in a loop, has no limit."""
-    limits = _Finder(program, {}).found()
+    finder = _Finder(program, {})
     # With one variable for the axes that must be equal, many conditions become one.
-    same = _equal_axes(limits)
-    return _Finder(program, same).found() if same else limits
+    if same := _equal_axes(finder.limits):
+        finder = _Finder(program, same)
+    program.limits = finder.limits
+    program.state = with_empty_sizes(program, finder.formulas)
 
 
 def _equal_axes(limits: Limits) -> dict[Measured, Measured]:
@@ -49,29 +52,32 @@ def _equal_axes(limits: Limits) -> dict[Measured, Measured]:
 
 class _Finder:
     def __init__(self, program: Program, same: Mapping[Measured, Measured]) -> None:
-        self._limits, self._indices = Limits(), dict[Hashable, IndexLimit]()
-        self._body, self._notes = program.body, program.notes
+        self.limits, self._indices = Limits(), dict[Hashable, IndexLimit]()
+        self._notes = program.notes
         self._inputs = {x: k for k, x in enumerate(program.body.parameters) if k != program.state.switch}
-        self._formulas, self._spans = Formulas(program, self._limits, same), Spans(program.body.parameters)
-        self._trials = Trials(self._formulas)
-
-    def found(self) -> Limits:
-        self._visit(self._body, ())
-        return replace(self._limits, sizes=self._trials.limits(), indices=list(self._indices.values()))
+        self.formulas, self._spans = Formulas(program, self.limits, same), Spans(program.body.parameters)
+        self._trials = Trials(self.formulas)
+        self._visit(program.body, ())
+        self.limits.sizes, self.limits.indices = self._trials.limits(), list(self._indices.values())
+        rows = {x for x, place in self.limits.definitions.items() if isinstance(place, Measured) and place.axis == 0}
+        need_no_rows = any(
+            x.allowed == Listing((0,)) and x.variables[0] in rows and not x.when for x in self.limits.sizes
+        )
+        self.limits.can_be_met = not (self._trials.always_fail or need_no_rows)
 
     def _visit(self, block: Block, when: AllOf) -> None:
         # A node may need something of the sizes that later nodes measure, so all are restated first.
         for node in block.nodes:
             self._visit_branches(node, when)
-            self._formulas.learn(node)
+            self.formulas.learn(node)
             self._spans.learn(node)
         self._add_all(self._notes.get(block, ()), when)
         for node in block.nodes:
             with suppress(Unknown):
                 if isinstance(node.op, Require):
-                    self._add_any(when, self._formulas.holds(node.op.condition))
+                    self._add_any(when, self.formulas.holds(node.op.condition))
                 elif (divisor := divisor_of(node)) is not None:
-                    for factor in _factors(self._formulas.of(divisor)):
+                    for factor in _factors(self.formulas.of(divisor)):
                         self._add_any(when, Comparison(factor, "!="))
             self._add_all([*needs_of(node), *self._notes.get(node, ())], when)
 
@@ -79,12 +85,12 @@ class _Finder:
         if isinstance(node.op, If):
             with suppress(Unknown):
                 for block, outcome in zip(node.blocks, (True, False)):
-                    taken = _plainest(self._formulas.holds(node.op.condition, outcome))
+                    taken = _plainest(self.formulas.holds(node.op.condition, outcome))
                     if _truth(taken) is not False:
                         self._visit(block, when if _truth(taken) else (*when, taken))
 
     def _add_all(self, assumptions: Iterable[object], when: AllOf) -> None:
-        of = self._formulas.of
+        of = self.formulas.of
         for assumption in assumptions:
             with suppress(Unknown):
                 match assumption:
@@ -104,7 +110,7 @@ class _Finder:
             self._trials.add(when, tuple(dict.fromkeys(_plainest(x) for x in comparisons if _truth(x) is None)))
 
     def _add_within(self, within: Within, when: AllOf) -> None:
-        of, indices = self._formulas.of, within.indices
+        of, indices = self.formulas.of, within.indices
         if isinstance(indices, Host):
             for index in elements(indices).flat:
                 self._add_all([AtMost(within.least, index), AtMost(index, within.greatest)], when)

@@ -1,11 +1,11 @@
-"""Which output comes back as which input, as far as the model's file tells: by names, and around recurrent layers."""
+"""Which output comes back as which input, as far as their names tell."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 from typing import TypeAlias
 
-from pyburnonnx.frontend.model import Graph, Operation
+from pyburnonnx.frontend.model import Graph
 
 Pair: TypeAlias = tuple[str, str]  # an input and an output
 Stem: TypeAlias = tuple[str, ...]
@@ -14,11 +14,7 @@ BEFORE = {"past", "prev", "previous", "old", "in", "input", "init", "initial"}
 AFTER = {"present", "new", "next", "out", "output", "final", "last", "updated", "n"}
 # Without one of these, `x_in` and `x_out` are just an input and an output.
 STATE_WORDS = {"past", "state", "states", "cache", "caches", "cached", "h", "c", "hidden", "cell", "memory", "kv"}
-
-# For each recurrent operator, the positions of an initial value among its inputs and of the last among its outputs.
-CARRIED = {"RNN": [(5, 1)], "GRU": [(5, 1)], "LSTM": [(5, 1), (6, 2)]}
-SELECTING = {"Gather", "Identity", "Slice", "Split", "Squeeze", "Unsqueeze"}
-JOINING = {"Concat", "Identity", "Squeeze", "Unsqueeze"}
+STATE_WORDS |= {"recurrent", "rnn", "lstm", "gru", "mems"}
 
 
 def _words(name: str) -> list[str]:
@@ -61,45 +57,8 @@ def is_named_as_cache(name: str) -> bool:
     return re.match(r"past_(key|value)", name) is not None
 
 
-def around_recurrent_layers(graph: Graph) -> list[Pair]:
-    """An input from which layers take their initial values, and the output that collects their last ones."""
-    producers = {name: operation for operation in graph.operations for name in operation.outputs if name}
-    inputs, pairs = {port.name for port in graph.inputs}, list[Pair]()
-    if not any(operation.op in CARRIED for operation in graph.operations):
-        return pairs
-    for port in graph.outputs:
-        starts = {_start_of(last, producers) for last in _joined(port.name, producers)}
-        if len(starts) == 1 and starts <= inputs:
-            pairs.append((starts.pop(), port.name))
-    return unambiguous(pairs)
-
-
-def _joined(name: str, producers: dict[str, Operation]) -> Iterator[str]:
-    """The values that are put together to give this one."""
-    pending, seen = [name], {name}
-    while pending:
-        name = pending.pop()
-        if (operation := producers.get(name)) and operation.op in JOINING:
-            parts = set(operation.reads() if operation.op == "Concat" else operation.reads()[:1]) - seen
-            pending += parts
-            seen |= parts
-        else:
-            yield name
-
-
-def _start_of(last: str, producers: dict[str, Operation]) -> str:
-    """The value that a layer's initial value is taken from, if `last` is that layer's last value; or else ""."""
-    if (layer := producers.get(last)) is None:
-        return ""
-    carried = CARRIED.get(layer.op, [])
-    initial = [x for given, made in carried if layer.outputs.index(last) == made for x in layer.inputs[given:][:1]]
-    name = initial[0] if initial and isinstance(initial[0], str) else ""
-    while (operation := producers.get(name)) and operation.op in SELECTING and operation.reads():
-        name = operation.reads()[0]
-    return name
-
-
-def unambiguous(pairs: Sequence[Pair]) -> list[Pair]:
+def unambiguous(pairs: Iterable[Pair]) -> list[Pair]:
     """Those whose input and output are in no other pair."""
+    pairs = list(dict.fromkeys(pairs))
     inputs, outputs = Counter(pair[0] for pair in pairs), Counter(pair[1] for pair in pairs)
     return [(before, after) for before, after in pairs if inputs[before] == outputs[after] == 1]

@@ -1,21 +1,21 @@
 """Finds the state: the inputs that a step takes from the step before."""
 
-import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from pyburnonnx.errors import UsageError, quoted
 from pyburnonnx.frontend.model import Graph
 from pyburnonnx.ir.control import CheckShape, Dims
 from pyburnonnx.ir.dtypes import BOOL
 from pyburnonnx.ir.graph import Argument
+from pyburnonnx.ir.ops import Concat
 from pyburnonnx.ir.program import Carried, Port, Program, State
 from pyburnonnx.ir.values import ShapeArray, Tensor
 from pyburnonnx.passes.interface import pairs
+from pyburnonnx.passes.interface.flows import Flows
 from pyburnonnx.passes.interface.growth import alternatives, growths
 
 SWITCH = "use_cache_branch"  # optimum's name for the input that tells a merged decoder whether it has a past
-LENGTH_LABEL = re.compile(r"seq|len|past|time|total|frame", re.IGNORECASE)
 
 
 def find_state(graph: Graph, program: Program, given: Mapping[str, str]) -> State:
@@ -32,11 +32,20 @@ def find_state(graph: Graph, program: Program, given: Mapping[str, str]) -> Stat
         if not fits(before, after):
             types = f"{program.outputs[outputs[after]]} is not {program.inputs[inputs[before]]}"
             raise UsageError(f"output {quoted(after)} cannot come back as input {quoted(before)}: {types}")
-    found, taken = dict(given), set(given.values())
-    for before, after in (*pairs.by_name(graph), *pairs.around_recurrent_layers(graph), *_caches(program)):
-        if before not in found and after not in taken and fits(before, after):
+    found, taken, flows = dict(given), set(given.values()), Flows(graph)
+
+    def add(candidates: Iterable[pairs.Pair]) -> None:
+        free = ((before, after) for before, after in candidates if before not in found and after not in taken)
+        for before, after in pairs.unambiguous(pair for pair in free if fits(*pair)):
             found[before] = after
             taken.add(after)
+
+    add(pairs.by_name(graph))
+    add(flows.around_recurrent_layers())
+    add(_caches(program))
+    add(_windows(program, flows))
+    if found:  # a sum alone makes no state
+        add(pair for pair in flows.counters() if program.inputs[inputs[pair[0]]].dtype.is_int)
     if taken == outputs.keys():  # a model with state has something else to say
         found = dict(given)
     if not found:
@@ -67,22 +76,28 @@ def _can_feed(program: Program, input: int, output: int) -> bool:
     return sizes_fit and types[0] == types[1] and are_arrays[0] == are_arrays[1]
 
 
-def _caches(program: Program) -> list[pairs.Pair]:
+def _caches(program: Program) -> Iterator[pairs.Pair]:
     """Inputs that are only ever extended by computed entries, to give an output that the model also reads."""
     body = program.body
     uses = Counter(x for node in body.walk() if not isinstance(node.op, Dims | CheckShape) for x in node.op.operands())
     ports = dict(zip(body.parameters, program.inputs))
+    for result, port in zip(body.results, program.outputs):
+        for growth in growths(result):
+            past, present = growth.past, growth.nodes[-1].defined[0]
+            if past not in ports or growth.new in ports or isinstance(ports[past].shape[growth.axis], int):
+                continue
+            if uses[past] == 1 and uses[present] and past.dtype.is_float and past.rank > 2:
+                yield ports[past].name, port.name
 
-    def candidates() -> Iterator[pairs.Pair]:
-        for result, port in zip(body.results, program.outputs):
-            for growth in growths(result):
-                past, present = growth.past, growth.nodes[-1].defined[0]
-                if past not in ports or growth.new in ports or isinstance(ports[past].shape[growth.axis], int):
-                    continue
-                if uses[past] == 1 and uses[present] and past.dtype.is_float and past.rank > 2:
-                    yield ports[past].name, port.name
 
-    return pairs.unambiguous(list(dict.fromkeys(candidates())))
+def _windows(program: Program, flows: Flows) -> Iterator[pairs.Pair]:
+    """Those that extend a whole axis of their input. A coupling layer also joins a part of its input to new values."""
+    parameters = {port.name: x for port, x in zip(program.inputs, program.body.parameters)}
+    joins = {x.origin.outputs[0]: x.op for x in program.body.nodes if x.origin and isinstance(x.op, Concat)}
+    for pair, name in flows.windows():
+        past, join = parameters[pair[0]], joins.get(name)
+        if isinstance(past, Tensor) and join and join.parts[0].shape[join.axis] in past.shape:
+            yield pair
 
 
 def _carried(program: Program, input: int, output: int | None) -> Carried:
@@ -93,13 +108,5 @@ def _carried(program: Program, input: int, output: int | None) -> Carried:
         input,
         output,
         growing_axis=axis,
-        batch_axis=_batch_axis(program.inputs[input], axis),
         may_be_left_out=any(0 in x.shape for x in alternatives(result) if x is not result and isinstance(x, Tensor)),
     )
-
-
-def _batch_axis(port: Port, growing_axis: int | None) -> int | None:
-    """The axis that is called so, or else the first that varies and is no length."""
-    labels = {k: dim for k, dim in enumerate(port.shape) if isinstance(dim, str) and k != growing_axis}
-    called_so = [k for k, label in labels.items() if "batch" in label.lower()]
-    return next(iter(called_so or [k for k, label in labels.items() if not LENGTH_LABEL.search(label)]), None)

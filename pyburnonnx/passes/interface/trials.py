@@ -36,43 +36,47 @@ RELATIONS = {"==": np.equal, "!=": np.not_equal, "<=": np.less_equal}
 class Trials:
     def __init__(self, formulas: Formulas) -> None:
         self._formulas = formulas
+        self.always_fail = False
         self._seen: set[tuple[AllOf, AnyOf]] = set()
-        self._kept: dict[tuple[AllOf, tuple[Scalar, ...], AnyOf], list[AnyOf]] = {}
+        self._kept: dict[tuple[AllOf, tuple[Scalar, ...], AnyOf], tuple[AnyOf, ...]] = {}
 
     def add(self, when: AllOf, condition: AnyOf) -> None:
         """Keep `condition` if it can fail although those on each of its variables hold."""
         if ((), condition) in self._seen or (when, condition) in self._seen:
             return
         self._seen.add((when, condition))
-        variables = self._variables([condition])
+        variables = self.variables([condition])
         if not variables:
-            # It fails for all that enter its branch.
-            if when and not self._holds([condition], {}).all():
+            if self.holds([condition], {}).all():
+                return
+            if when:  # it fails for all that enter its branch
                 self.add(when[:-1], (negated(when[-1]),))
+            else:
+                self.always_fail = True
             return
         usual = SIZES if len(variables) == 1 else MODEST_SIZES
         values = {x: self._allowed(x, when, condition, usual) for x in variables}
-        if all(map(len, values.values())) and not self._holds([condition], _combined(values)).all():
-            self._kept.setdefault((when, variables, condition if len(variables) > 1 else ()), []).append(condition)
+        if all(map(len, values.values())) and not self.holds([condition], _combined(values)).all():
+            key = when, variables, condition if len(variables) > 1 else ()
+            conditions = (*self._kept.get(key, ()), condition)
+            # Each later trial evaluates these, so those that the new one implies go at once.
+            self._kept[key] = conditions if len(variables) > 1 else self._needed(variables[0], conditions)
 
     def limits(self) -> list[SizeLimit]:
         """Those on one variable come first, since their errors say more."""
-        limits = []
-        for (when, variables, _), conditions in self._kept.items():
-            if len(variables) > 1:
-                limits.append(SizeLimit(when, tuple(conditions), variables))
-            else:
-                needed = self._needed(variables[0], conditions)
-                limits.append(SizeLimit(when, needed, variables, self._described(variables[0], needed)))
+        limits = [
+            SizeLimit(when, kept, variables, self._described(variables[0], kept) if len(variables) == 1 else None)
+            for (when, variables, _), kept in self._kept.items()
+        ]
         return sorted(limits, key=lambda limit: len(limit.variables) > 1)
 
-    def _variables(self, conditions: Iterable[AnyOf]) -> tuple[Scalar, ...]:
+    def variables(self, conditions: Iterable[AnyOf]) -> tuple[Scalar, ...]:
         return tuple(x for x in self._steps(conditions) if not isinstance(self._formulas.definitions[x], Formula))
 
     def _steps(self, conditions: Iterable[AnyOf]) -> list[Scalar]:
         return self._formulas.steps(x.difference for condition in conditions for x in condition)
 
-    def _candidates(self, x: Scalar, conditions: Sequence[AnyOf], usual: Numbers = SIZES) -> Numbers:
+    def candidates(self, x: Scalar, conditions: Sequence[AnyOf], usual: Numbers = SIZES) -> Numbers:
         """The usual sizes, and those around each large number in the conditions."""
         definitions = (self._formulas.definitions[step] for step in self._steps(conditions))
         dims = [dim for step in definitions if isinstance(step, Formula) for dim in step.operands]
@@ -84,12 +88,12 @@ class Trials:
 
     def _allowed(self, x: Scalar, when: AllOf, condition: AnyOf, usual: Numbers) -> Numbers:
         """The candidates that the conditions on `x` alone allow in this branch."""
-        known = [c for depth in range(len(when) + 1) for c in self._kept.get((when[:depth], (x,), ()), [])]
-        known += [(guard,) for guard in when if self._variables([(guard,)]) == (x,)]
-        candidates = self._candidates(x, [*known, condition], usual)
-        return candidates[self._holds(known, {x: candidates})]
+        known = [c for depth in range(len(when) + 1) for c in self._kept.get((when[:depth], (x,), ()), ())]
+        known += [(guard,) for guard in when if self.variables([(guard,)]) == (x,)]
+        candidates = self.candidates(x, [*known, condition], usual)
+        return candidates[self.holds(known, {x: candidates})]
 
-    def _holds(self, conditions: Sequence[AnyOf], given: Mapping[Scalar, Numbers]) -> NDArray[np.bool_]:
+    def holds(self, conditions: Sequence[AnyOf], given: Mapping[Scalar, Numbers]) -> NDArray[np.bool_]:
         values = dict(given)
 
         def value_of(dim: Dim) -> Numbers:
@@ -110,16 +114,16 @@ class Trials:
 
     def _needed(self, x: Scalar, conditions: Sequence[AnyOf]) -> tuple[AnyOf, ...]:
         """Without those that later ones imply."""
-        candidates, needed = self._candidates(x, conditions), list[AnyOf]()
+        candidates, needed = self.candidates(x, conditions), list[AnyOf]()
         for condition in reversed(conditions):
-            if not (holds := self._holds([condition], {x: candidates})).all():
+            if not (holds := self.holds([condition], {x: candidates})).all():
                 candidates = candidates[holds]
                 needed.insert(0, condition)
         return tuple(needed)
 
     def _described(self, x: Scalar, conditions: Sequence[AnyOf]) -> Allowed | None:
-        candidates = self._candidates(x, conditions)
-        valid = candidates[self._holds(conditions, {x: candidates})]
+        candidates = self.candidates(x, conditions)
+        valid = candidates[self.holds(conditions, {x: candidates})]
         if len(valid) <= FEW:
             return Listing(tuple(valid.tolist())) if len(valid) else None
         first, last, step = int(valid[0]), int(valid[-1]), int(np.gcd.reduce(np.diff(valid)))
@@ -132,7 +136,7 @@ class Trials:
         def edge(inside: int, outside: int) -> int:
             while abs(outside - inside) > step:
                 middle = inside + (outside - inside) // step // 2 * step
-                holds = self._holds(conditions, {x: np.array([middle])}).all()
+                holds = self.holds(conditions, {x: np.array([middle])}).all()
                 inside, outside = (middle, outside) if holds else (inside, middle)
             return inside
 
