@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import pyburnonnx
 from pyburnonnx import CustomOp, InputError, ModelPanicError
 from pyburnonnx.compiler import convert
 from pyburnonnx.modelgen import settings_from
@@ -182,3 +183,15 @@ def test_the_program_copies_no_array(models):
     x, model = np.zeros((4000, 4000), np.float32), models["flipped"]
     before, after = (model.measure({"x": part, "m": []}).peak_bytes for part in (x[:1], x))
     assert after - before < 1.5 * x.nbytes
+
+
+def test_bench_counts_the_first_call_on_both_sides(tmp_path):
+    (tmp_path / "own.rs").write_text("""pub fn slow_start<T>(x: T) -> T {
+        static FIRST: std::sync::Once = std::sync::Once::new();
+        FIRST.call_once(|| std::thread::sleep(std::time::Duration::from_millis(500)));
+        x
+    }""")
+    settings = {"custom_ops": [CustomOp("Abs", "own::slow_start")], "includes": [tmp_path / "own.rs"]}
+    result = pyburnonnx.bench(parse("(float[2] x) => (float[2] y) { y = Abs(x) }"), seconds=0, **settings)
+    assert result.burn.first_ms >= result.burn.load_ms + 500
+    assert result.onnxruntime.first_ms > result.onnxruntime.load_ms

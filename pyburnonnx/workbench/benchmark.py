@@ -1,11 +1,14 @@
 """Times a compiled model beside onnxruntime."""
 
-import multiprocessing
+import os
+import pickle
 import re
+import subprocess
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -13,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from pyburnonnx.compiler import Conversion, convert
-from pyburnonnx.errors import ModelPanicError
+from pyburnonnx.errors import ReferenceRunError, printable
 from pyburnonnx.frontend.load import ModelSource
 from pyburnonnx.ir.graph import Effect, Node
 from pyburnonnx.ir.ops import Helper
@@ -35,6 +38,7 @@ FEWEST_CALLS = 3
 @dataclass
 class Timing:
     load_ms: float
+    first_ms: float  # from the start of loading to the first result
     calls: int
     p50_ms: float
     p90_ms: float
@@ -42,9 +46,10 @@ class Timing:
     peak_mb: float | None  # where the system tells
 
     @staticmethod
-    def of(load_seconds: float, call_seconds: list[float], peak_bytes: int | None) -> "Timing":
+    def of(load_seconds: float, first_seconds: float, call_seconds: list[float], peak_bytes: int | None) -> "Timing":
         p50, p90, p99 = map(float, np.percentile(call_seconds, [50, 90, 99]) * 1e3)
-        return Timing(load_seconds * 1e3, len(call_seconds), p50, p90, p99, peak_bytes and peak_bytes / 2**20)
+        load_ms, first_ms = load_seconds * 1e3, (load_seconds + first_seconds) * 1e3
+        return Timing(load_ms, first_ms, len(call_seconds), p50, p90, p99, peak_bytes and peak_bytes / 2**20)
 
 
 @dataclass
@@ -84,11 +89,9 @@ def bench(
     feed, _ = with_results(given_inputs(inputs, conversion)[:1], conversion, Reference(source), 1)[0]
     model = compile_one(conversion, backend, optimised=True)
     measured = _measure(model, feed, seconds)
-    burn = Timing.of(measured.load_seconds, measured.call_seconds, measured.peak_bytes)
+    burn = Timing.of(measured.load_seconds, measured.first_seconds, measured.call_seconds, measured.peak_bytes)
     report("timing onnxruntime")
-    # In a process of its own, so that its memory can be told from ours.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        reference, provider = pool.submit(_time_onnxruntime, source, feed, seconds, backend).result()
+    reference, provider = _time_onnxruntime_apart(source, feed, seconds, backend)
     generation = _generate(model, conversion.program, source, backend, feed, seconds)
     layers = _profile(conversion, backend, feed, seconds) if profile else []
     shapes = {name: shape_of(value) for name, value in feed.items()}
@@ -99,8 +102,7 @@ def _measure(model: CompiledModel, feed: Inputs, seconds: float) -> Measurement:
     report("timing the model")
     measured = model.measure(feed, max(seconds, 1e-9))
     model.close()
-    if measured.panic is not None:
-        raise ModelPanicError(f"the model panicked: {measured.panic}")
+    measured.check()
     return measured
 
 
@@ -143,13 +145,36 @@ def process_memory(field: str) -> int | None:
     return int(found[1]) * 1024 if found else None
 
 
+def _time_onnxruntime_apart(*arguments: object) -> tuple[Timing, str]:
+    """In a process of its own, so that its memory can be told from ours.
+
+    One from `multiprocessing` would run the caller's script again, and outlast Ctrl-C.
+    """
+    command = [sys.executable, "-P", "-c", f"from {__name__} import _answer; _answer()"]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run(command, input=pickle.dumps(arguments), capture_output=True, env=environment)
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"status {done.returncode}"
+        raise ReferenceRunError(f"cannot time onnxruntime: {printable(cause)}")
+    timing, provider = pickle.loads(done.stdout)
+    return timing, provider
+
+
+def _answer() -> None:
+    with redirect_stdout(sys.stderr):  # onnxruntime prints when it falls back on the CPU
+        result = _time_onnxruntime(*pickle.load(sys.stdin.buffer))
+    pickle.dump(result, sys.stdout.buffer)
+
+
 def _time_onnxruntime(source: ModelSource, feed: Inputs, seconds: float, backend: Backend) -> tuple[Timing, str]:
     before, start = process_memory("VmRSS"), time.perf_counter()
     reference = Reference(source, optimised=True, on_gpu=backend is not Backend.FLEX)
-    load_seconds = time.perf_counter() - start
+    loaded = time.perf_counter()
+    reference.run(feed)
+    first_seconds = time.perf_counter() - loaded
     calls = call_seconds(lambda: reference.run(feed), seconds)
     peak = process_memory("VmHWM")
-    return Timing.of(load_seconds, calls, peak and before and peak - before), reference.provider
+    return Timing.of(loaded - start, first_seconds, calls, peak and before and peak - before), reference.provider
 
 
 def _profile(conversion: Conversion, backend: Backend, feed: Inputs, seconds: float) -> list[LayerTime]:

@@ -1,6 +1,5 @@
 """What a model is, and what it becomes."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,17 +9,13 @@ from pyburnonnx.emit.structs import declaration_of
 from pyburnonnx.errors import Blocker, UnsupportedModelError
 from pyburnonnx.frontend.load import ModelSource, load
 from pyburnonnx.frontend.model import Graph
-from pyburnonnx.ir import layers, ops
-from pyburnonnx.ir.graph import Node
 from pyburnonnx.ir.modules import Submodule
 from pyburnonnx.ir.program import Program
-from pyburnonnx.ir.scalars import Dim, Size, product
-from pyburnonnx.ir.values import Tensor
 from pyburnonnx.passes.structure.fields import Field, Module, Tree
 from pyburnonnx.passes.structure.layout_2.members import Instance, Member, Series, Unit
 from pyburnonnx.settings import Settings
 from pyburnonnx.targets.target import Target
-from pyburnonnx.workbench.memory import peak_bytes
+from pyburnonnx.workbench.costs import costs_of
 
 
 @dataclass
@@ -52,6 +47,12 @@ class Inspection:
     modules: Part | None = None
     rust: str = field(default="", repr=False)
     peak_bytes: str = ""  # of the tensors in one call, besides the weights; an estimate
+    state: dict[str, str | None] = field(default_factory=dict)  # for each input, the output that replaces it, if any
+
+    def state_pairs(self) -> list[str]:
+        return [
+            f"{name}, which is only read" if new is None else f"{name} from {new}" for name, new in self.state.items()
+        ]
 
 
 def inspect(source: ModelSource, settings: Settings) -> Inspection:
@@ -65,8 +66,8 @@ def inspect(source: ModelSource, settings: Settings) -> Inspection:
     result = Inspection(model.name, opsets, operators, sum(getattr(array, "size", 0) for array in arrays), [])
 
     def count_costs(program: Program) -> None:
-        result.multiply_adds = _readable(sum(map(_multiply_adds, program.body.walk())))
-        result.peak_bytes = _readable(peak_bytes(program.body))
+        costs = costs_of(model, program, settings)
+        result.multiply_adds, result.peak_bytes = costs.multiply_adds, costs.peak_bytes
 
     try:
         _describe(convert(model, settings, flat=count_costs), result)
@@ -79,6 +80,9 @@ def _describe(conversion: Conversion, result: Inspection) -> None:
     result.signature = conversion.source.signature
     result.inputs = {port.name: str(port) for port in conversion.program.inputs}
     result.outputs = {port.name: str(port) for port in conversion.program.outputs}
+    inputs, outputs = list(result.inputs), [port.name for port in conversion.program.outputs]
+    carried = conversion.program.state.values
+    result.state = {inputs[x.input]: None if x.output is None else outputs[x.output] for x in carried}
     result.fusions, result.missed_fusions = dict(conversion.findings.made.most_common()), conversion.findings.missed
     result.read_backs, result.rust = conversion.read_backs(), conversion.rust()
     tree = conversion.tree
@@ -112,36 +116,3 @@ def _member_part(name: str, member: Member) -> Part:
     assert isinstance(first, Instance)
     parts = [_member_part(str(inner.step), inner) for inner in first.members.values()]
     return Part(name, first.struct.name, parameters, len(instances), parts)
-
-
-def _multiply_adds(node: Node) -> Dim:
-    if not (node.outputs and isinstance(output := node.outputs[0], Tensor)):
-        return 0
-    match node.op:
-        case layers.Linear(x) | ops.MatMul(x) | ops.IntegerLinear(x) | ops.QuantizedLinear(x) | ops.PackedLinear(x):
-            return output.size * x.shape[-1]
-        case layers.Conv(_, weight):
-            return output.size * product(weight.shape[1:])
-        case layers.ConvTranspose(x, weight):
-            return x.size * product(weight.shape[1:])
-        case ops.Attention(query, key):
-            return (query.size + output.size) * key.shape[2]
-    return 0
-
-
-def _readable(count: Dim) -> str:
-    """Terms in sizes that have no name, such as those of a strided image, are summed up as one."""
-    if not isinstance(count, Size):
-        return abbreviated(count)
-    named: Counter[str] = Counter()
-    for monomial, factor in count.terms:
-        named["".join(f" * {scalar.same_as.hint or '?'}" for scalar in monomial)] += factor
-    terms = [abbreviated(factor) + sizes for sizes, factor in named.items() if "?" not in sizes]
-    if not terms:
-        return "depends on the run; --dim may settle it"
-    return " + ".join(terms + ["more that depends on the run"] * (len(terms) < len(named))).replace("+ -", "- ")
-
-
-def abbreviated(count: int) -> str:
-    group = min(int(math.log10(max(abs(count), 1))) // 3, 4)
-    return f"{count / 1000**group:.3g}{' kMGT'[group]}".replace("1e+03", "1000").strip()

@@ -6,7 +6,8 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import RustLexer
 
-from pyburnonnx.workbench.inspection import Inspection, Part, abbreviated
+from pyburnonnx.workbench.costs import abbreviated
+from pyburnonnx.workbench.inspection import Inspection, Part
 from rust_templates import render
 
 

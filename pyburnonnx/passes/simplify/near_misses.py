@@ -1,5 +1,6 @@
 """Finds what is left of a pattern that no rule took."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from pyburnonnx.errors import quoted
@@ -10,9 +11,14 @@ from pyburnonnx.ir.values import Tensor
 
 
 def near_misses(body: Block) -> Iterator[str]:
+    """Each cause once, with the first node that has it."""
+    places = defaultdict[str, dict[str, None]](dict)
     for node in body.walk():
         if cause := _cause(node.op):
-            yield f"{cause}, at {quoted(node.origin.name or node.origin.outputs[0])}" if node.origin else cause
+            places[cause] |= {quoted(node.origin.name or node.origin.outputs[0]): None} if node.origin else {}
+    for cause, names in places.items():
+        more = f" and {len(names) - 1} more" * (len(names) > 1)
+        yield f"{cause}, at {next(iter(names))}{more}" if names else cause
 
 
 def _cause(op: Op) -> str | None:
