@@ -10,10 +10,12 @@ from pathlib import Path
 import onnx
 import pytest
 
+from pyburnonnx.parity import cache
 from tests.support.models import DIGITS, ROOT, parse
 from tests.support.programs import cargo, cli
 
 BY_PATH = f"path = '{ROOT / 'crates/build'}'"
+SCRIPT = f'fn main() {{ pyburnonnx_build::ModelGen::new().input(r"{DIGITS}").out_dir("m").run_from_script(); }}'
 MAIN = 'fn main() { print!("{}", include_str!(concat!(env!("OUT_DIR"), "/m/digits.rs"))); }'
 
 
@@ -24,8 +26,7 @@ def without_it():
     return {"PATH": os.pathsep.join([*folders, str(Path(sys.base_prefix, "bin"))]), "PYBURNONNX_PYTHON": ""}
 
 
-def write_package(folder, source):
-    script = f'fn main() {{ pyburnonnx_build::ModelGen::new().input(r"{DIGITS}").out_dir("m").run_from_script(); }}'
+def write_package(folder, source, script=SCRIPT):
     manifest = f"[package]\nname = 'user'\nedition = '2024'\n[build-dependencies]\npyburnonnx-build = {{ {source} }}"
     (folder / "src").mkdir(parents=True)
     for name, text in {"Cargo.toml": manifest, "build.rs": script, "src/main.rs": MAIN}.items():
@@ -47,6 +48,31 @@ def test_nothing_is_installed_when_cargo_is_offline(flags, variables, configurat
     (tmp_path / ".cargo/config.toml").write_text(configuration)
     done = cargo(tmp_path, "build", *flags, check=False, **without_it, **variables)
     assert done.returncode and "was not installed: cargo is offline" in done.stderr
+
+
+def test_the_script_follows_the_version_of_burn(tmp_path):
+    """The crates named `burn` are empty. The workspace holds both versions in the end."""
+
+    def is_generic(version):
+        (package / "Cargo.toml").write_text(f"{manifest}\n[dependencies]\nburn = {{ path = '../../{version}' }}")
+        environment = {"CARGO_TARGET_DIR": str(cache.folder() / "scripts")}
+        return "pub struct Model<B: Backend>" in cargo(package, "run", "--offline", **environment).stdout
+
+    def write_crate(folder, text):
+        folder.mkdir()
+        (folder / "Cargo.toml").write_text(f"lib.path = 'lib.rs'\n[package]\nedition = '2024'\n{text}")
+        (folder / "lib.rs").touch()
+
+    write_package(package := tmp_path / "workspace/user", BY_PATH)
+    manifest = (package / "Cargo.toml").read_text()
+    (tmp_path / "workspace/Cargo.toml").write_text("[workspace]\nmembers = ['user', 'other*']\nresolver = '3'")
+    (package / "Cargo.lock").write_text("# from before it joined")
+    for version in ("0.21.0", "0.22.1"):
+        write_crate(tmp_path / version, f"name = 'burn'\nversion = '{version}'")
+    write_crate(tmp_path / "workspace/other", "name = 'other'")
+    assert [is_generic(version) for version in ("0.22.1", "0.21.0")] == [False, True]
+    write_crate(tmp_path / "workspace/other2", "name = 'other2'\n[dependencies]\nburn.path = '../../0.22.1'")
+    assert [is_generic(version) for version in ("0.21.0", "0.22.1")] == [True, False]
 
 
 @pytest.mark.platforms

@@ -10,7 +10,6 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from huggingface_hub import hf_hub_download
 
 from pyburnonnx.parity import cache
 from pyburnonnx.parity.reference import Reference
@@ -46,10 +45,8 @@ def exports(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def programs(exports, minilm):
+def programs(exports):
     """They are built together, so that they share one build of Burn."""
-    # A file that a build script downloads is newer than that build, so cargo would run the script once more.
-    hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")
     linted(EXAMPLES, "build", "--workspace", **exports)
     return cache.folder() / "target/release"
 
@@ -146,3 +143,9 @@ def test_the_server_gives_onnxruntimes_embedding(post, minilm):
     status, answer = post({"text": "Hello World"})
     assert status == 200
     np.testing.assert_allclose(answer["embedding"], mean / np.linalg.norm(mean), atol=1e-5)
+
+
+def test_the_server_reads_a_text_beyond_the_limit_in_the_tokenizers_file(post):
+    """That is 128 tokens, and the model's is 512."""
+    first, hello, world, last = HELLO_WORLD
+    assert post({"text": "hello " * 130 + "world"}) == post({"input_ids": [first, *[hello] * 130, world, last]})

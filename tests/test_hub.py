@@ -1,65 +1,41 @@
 """`hf://` addresses, against a stand-in for the hub on this machine."""
 
-import hashlib
 import json
-import os
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+import shutil
+import subprocess
 
+import numpy as np
 import onnx
 import pytest
 
 import pyburnonnx
-from tests.support.models import normal, parse
+from pyburnonnx import ModelGen
+from pyburnonnx.parity import cache
+from pyburnonnx.parity.reference import Reference
+from tests.support.hub import serving
 from tests.support.programs import cli
+from tests.test_build_crate import BY_PATH, write_package
 from tests.test_pairs import header_of
 
-COMMIT = "c" * 40
+SCRIPT = """use pyburnonnx_build::*;
 
-
-@pytest.fixture(scope="module")
-def hub(tmp_path_factory):
-    """Serves the repository `owner/repo`, and gives the variables that point to it."""
-    repo = tmp_path_factory.mktemp("repo")
-    (repo / "onnx").mkdir()
-    for name in ("model", "model_q4"):
-        model = parse("(float[n, 32] x) => (float[n, 64] y) { y = MatMul(x, w) }", w=normal(32, 64))
-        onnx.save(model, repo / f"onnx/{name}.onnx", save_as_external_data=True, location=f"{name}.weights")
-    (repo / "tokenizer.json").write_text("{}")
-    files = {path.relative_to(repo).as_posix(): path.read_bytes() for path in repo.rglob("*.*")}
-    listing = [{"type": "file", "path": name, "size": len(data), "oid": COMMIT} for name, data in files.items()]
-    pages = {f"/owner/repo/resolve/{at}/{name}": data for name, data in files.items() for at in ("main", COMMIT)}
-    pages |= {f"/api/models/owner/repo/tree/{at}": json.dumps(listing).encode() for at in ("main", COMMIT)}
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            path = self.path.partition("?")[0]
-            body = pages.get(path, b"")
-            self.send_response(200 if path in pages else 404)
-            if path not in pages:
-                self.send_header("X-Error-Code", "EntryNotFound" if "owner/repo" in path else "RepoNotFound")
-            self.send_header("X-Repo-Commit", COMMIT)
-            self.send_header("ETag", hashlib.sha256(body).hexdigest())
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body * (self.command == "GET"))
-
-        do_HEAD = do_GET
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "NO_PROXY": "127.0.0.1"}
-        server.shutdown()
+fn main() {
+    ModelGen::new().input("hf://owner/repo").name("digits").out_dir("m").run_from_script();
+    assert_eq!(fetch_optional("hf://owner/repo/absent.json"), None);
+    println!("cargo:rustc-env=TOKENIZER={}", fetch("hf://owner/repo/tokenizer.json").display());
+}
+"""
 
 
 @pytest.fixture
-def run(hub, tmp_path):
-    own = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
-    environment = own | hub | {"HF_HOME": str(tmp_path / "cache")}
-    return lambda *arguments, **more: cli(*arguments, env=environment | more)
+def hub(tmp_path):
+    with serving(tmp_path) as hub:
+        yield hub
+
+
+@pytest.fixture
+def run(hub):
+    return lambda *arguments, **more: cli(*arguments, env=hub.environment() | more)
 
 
 def test_a_folder_comes_with_its_external_data_and_nothing_else(run, tmp_path):
@@ -77,6 +53,59 @@ def test_a_file_serves_offline_once_it_is_in_the_cache(run, tmp_path):
         assert (done.returncode, done.stderr) == (0, "") and "model_q4.rs" in done.stdout
 
 
+def test_with_xet_a_model_and_its_data_lie_apart(hub, run, tmp_path):
+    hub.use_xet()
+    done = run("crate", "hf://owner/repo", tmp_path / "out", "--json", "--no-kernels")
+    assert done.returncode == 0 and json.loads(done.stdout)["untested"] is None, done.stderr
+    (model,) = hub.cache.glob("*/snapshots/*/onnx/model.onnx")
+    assert model.resolve().parent != model.with_suffix(".weights").resolve().parent
+    # As when `verify` looks for the node that differs.
+    in_memory, inputs = onnx.load(model, load_external_data=False), {"x": np.ones((1, 32), np.float32)}
+    expected = Reference(model).run(inputs)["y"]
+    np.testing.assert_array_equal(Reference(in_memory, data_folder=model.parent).run(inputs)["y"], expected)
+
+    (blob := model.parent / model.with_suffix(".weights").readlink()).unlink()
+    blob.symlink_to(tmp_path / "repo64/onnx/model.weights")
+    with pytest.raises(pyburnonnx.InvalidModelError, match="outside the model's folder"):
+        ModelGen().input(model).out_dir(tmp_path).run_from_cli()
+
+
+@pytest.mark.parametrize(
+    ("address", "ref"),
+    [("hf://models/owner/repo@refs/pr/1/onnx", "refs/pr/1"), ("hf://owner/repo@a%2Fb/onnx/model.onnx", "a/b")],
+)
+def test_the_hubs_own_grammar(address, ref, hub, run):
+    hub.push(48, ref)
+    assert "[n, 48]" in run("inspect", address).stdout
+
+
+def test_offline_a_folder_gives_the_same_graphs_or_none(run, tmp_path):
+    arguments = ["convert", "hf://owner/repo", tmp_path / "out"]
+    assert run("fetch", "hf://owner/repo/onnx/model_q4.onnx").returncode == 0
+    assert "not in the cache" in run(*arguments, HF_HUB_OFFLINE="1").stderr
+    online, offline = run(*arguments), run(*arguments, HF_HUB_OFFLINE="1")
+    assert offline.stdout == online.stdout and "model.rs" in online.stdout
+    assert "left out 'onnx/model_q4.onnx'" in offline.stderr
+
+
+def test_a_build_script_downloads_once_and_never_when_cargo_is_offline(hub, tmp_path):
+    def build(*flags):
+        hub.requests.clear()
+        environment = hub.environment() | {"CARGO_TARGET_DIR": str(cache.folder() / "scripts")}
+        return subprocess.run(["cargo", "build", *flags], cwd=package, env=environment, capture_output=True, text=True)
+
+    write_package(package := tmp_path / "package", BY_PATH, SCRIPT)
+    (package / "src/lib.rs").write_text('pub const TOKENIZER: &str = include_str!(env!("TOKENIZER"));')
+    subprocess.run(["cargo", "generate-lockfile", "--offline"], cwd=package, check=True)
+    assert "not in the cache" in build("--frozen").stderr and not hub.requests
+    assert build().returncode == 0 and hub.requests
+    assert "Compiling" not in build().stderr
+    (package / "build.rs").touch()
+    assert build("--frozen").returncode == 0 and not hub.requests
+    shutil.rmtree(hub.cache)
+    assert (done := build()).returncode == 0 and "Compiling" not in done.stderr
+
+
 def test_a_terminal_gets_a_bar(run):
     done = run("fetch", "hf://owner/repo/tokenizer.json", TTY_COMPATIBLE="1", FORCE_COLOR="1", TERM="xterm")
     assert f"[{'#' * 20}] 100%" in done.stderr and done.stdout.endswith("tokenizer.json\n")
@@ -87,6 +116,8 @@ def test_a_terminal_gets_a_bar(run):
     [
         ("hf://owner/repo/model.onnx", 1, "no such file; its models are 'onnx/model.onnx', 'onnx/model_q4.onnx'"),
         ("hf://owner/other", 1, "no such repository"),
+        ("hf://owner/repo@old", 1, "no such revision"),
+        ("hf://buckets/owner/repo", 2, "hf://OWNER/REPO"),
         ("hf://owner", 2, "hf://OWNER/REPO"),
     ],
 )

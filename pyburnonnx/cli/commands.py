@@ -1,6 +1,7 @@
 """The commands."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -52,6 +53,7 @@ def convert(
     cargo: Annotated[str | None, Option(hidden=True, help="The version of the build crate that is calling.")] = None,
 ) -> Show:
     """Write <stem>.rs and <stem>.bpk for each graph."""
+    from pyburnonnx.frontend.sources import is_on_hub
     from pyburnonnx.modelgen import generator_from
     from rust_templates import render
 
@@ -62,6 +64,8 @@ def convert(
     files, conversions = generator.run_from_cli(), generator.conversions
     external = [file for conversion in conversions for file in conversion.model.external_files]
     sources = [*generator.models, *external, *generator.settings.includes]
+    if cargo and is_on_hub(model):  # it would take a new download for a change
+        sources = list(generator.settings.includes)
     read_backs = [place for conversion in conversions for place in conversion.read_backs()]
     crates = {name for conversion in conversions for name in conversion.crates()}
     dependencies = render("other_crates.toml.j2", crates=crates).splitlines()
@@ -167,16 +171,19 @@ def bench(
 @app.command()
 def fetch(
     file: Annotated[Path, Argument(metavar="hf://OWNER/REPO/PATH", show_default=False)],
+    optional: Annotated[bool, Option("--optional", help="Show nothing if there is no such file.")] = False,
     json: Json = False,
     quiet: Quiet = False,
 ) -> None:
     """Download a file that goes with a model, such as its tokenizer, and show where it is."""
     from pyburnonnx.frontend.sources import local_file
 
-    with session(quiet):
+    found = ""
+    with session(quiet), suppress(*[FileNotFoundError] * optional):
         path = local_file(file).absolute()
         path.stat()  # a local file must exist
-    reports.show(reports.Fetched(str(path)), json, reports.fetched)
+        found = str(path)
+    reports.show(reports.Fetched(found), json, reports.fetched)
 
 
 @app.command()

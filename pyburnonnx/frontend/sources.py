@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Collection
 from pathlib import Path
+from typing import TypeVar
 
 from onnx import ModelProto
 
@@ -12,6 +13,8 @@ from pyburnonnx.frontend.load import ModelSource
 from pyburnonnx.progress import note
 
 DEEPEST_MODEL = 3  # levels of folders
+
+Source = TypeVar("Source", bound=ModelSource)
 
 
 def is_on_hub(location: Path) -> bool:
@@ -44,11 +47,20 @@ def graphs_of(source: ModelSource) -> list[ModelSource]:
     from pyburnonnx.frontend import hub
 
     address = hub.Address.parsed(location)
-    files = [] if address.path.endswith(".onnx") else hub.files_in(address)
-    if address.path and not files:
+    files = [] if address.path_in_repo.endswith(".onnx") else hub.files_in(address)
+    if address.path_in_repo and not files:
         return [hub.download_model(address)]
     chosen = _chosen(str(address), files, lambda name: hub.download(address / name).read_bytes())
-    return [hub.download_model(address / name) for name in chosen]
+    return list(hub.download_models(address, chosen))
+
+
+def pinned(source: Source, download: ModelSource) -> Source | Path:
+    """An address on the hub, with the commit that a file was downloaded from. Any other source stays as it is."""
+    if isinstance(source, ModelProto) or isinstance(download, ModelProto) or not is_on_hub(Path(source)):
+        return source
+    from pyburnonnx.frontend import hub
+
+    return Path(str(hub.Address.parsed(Path(source)).at_commit_of(Path(download))))
 
 
 def only_graph_of(source: ModelSource) -> ModelSource:

@@ -83,8 +83,7 @@ class TensorReader:
     def _map(self, location: str) -> memoryview:
         if self.model is None:
             raise InvalidModelError(f"the weights are in {quoted(location)}; give the model's path, or load them first")
-        # A Hugging Face cache links both the model and its data into one other folder.
-        folders = [self.model.parent.resolve(), self.model.resolve().parent]
+        folders = _folders_of(self.model)
         candidates = [folder / location for folder in folders]
         path = next(filter(Path.is_file, candidates), candidates[0])
         if not any(map(path.resolve().is_relative_to, folders)):
@@ -94,6 +93,18 @@ class TensorReader:
                 raise InvalidModelError(f"external data {quoted(location)} is missing; put it beside the model")
             self.files[path] = mapped(path)
         return self.files[path]
+
+
+def _folders_of(model: Path) -> list[Path]:
+    """Those of the file and of each link on the way to it, which may hold its external data.
+
+    A Hugging Face cache links files into the repository's `blobs`, and from there into `blobs` beside the repositories.
+    """
+    folders = [model.parent.resolve()]
+    while model.is_symlink():
+        model = folders[-1] / model.readlink()
+        folders.append(model.parent.resolve())
+    return folders + [x.parents[1] / "blobs" for x in folders if x.match("*s--*--*/blobs")]
 
 
 def _strings(tensor: TensorProto) -> Array:

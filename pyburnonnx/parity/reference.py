@@ -4,11 +4,14 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 import onnxruntime
 from onnx import ModelProto
 
 from pyburnonnx.errors import ReferenceRunError, printable
 from pyburnonnx.frontend.load import ModelSource
+from pyburnonnx.frontend.tensors import mapped
+from pyburnonnx.ir.dtypes import Array
 from pyburnonnx.parity.values import Values
 
 SILENT = 4
@@ -27,6 +30,9 @@ class Reference:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         if data_folder:
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(data_folder))
+            self._data = _linked_data(source, data_folder)  # it must outlive the session
+            if files := list(self._data.values()):
+                options.add_external_initializers_from_files_in_memory(list(self._data), files, list(map(len, files)))
         model = source.SerializeToString() if isinstance(source, ModelProto) else os.fspath(source)
         has_cuda = on_gpu and ON_CUDA in onnxruntime.get_available_providers()
         try:
@@ -42,6 +48,14 @@ class Reference:
             return dict(zip(self._names, self._session.run(None, dict(inputs))))
         except Exception as error:
             raise ReferenceRunError(f"onnxruntime cannot run the model: {_cause(error)}") from error
+
+
+def _linked_data(model: ModelSource, folder: Path) -> dict[str, Array]:
+    """For a model in memory, onnxruntime follows no link out of the folder, and a Hugging Face cache has only those."""
+    tensors = model.graph.initializer if isinstance(model, ModelProto) else ()
+    names = sorted({entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"})
+    has_links = any((folder / name).is_symlink() for name in names)
+    return {name: np.frombuffer(mapped(folder / name), np.uint8) for name in names if has_links}
 
 
 def thread_count() -> int:

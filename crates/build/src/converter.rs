@@ -24,6 +24,9 @@ static CONVERTER: LazyLock<(OsString, &[&str])> = LazyLock::new(|| {
 pub fn converter() -> Command {
     let mut command = Command::new(&CONVERTER.0);
     command.args(CONVERTER.1);
+    if env::var_os("OUT_DIR").is_some() && crate::offline::is_offline() {
+        command.env("HF_HUB_OFFLINE", "1");
+    }
     command
 }
 

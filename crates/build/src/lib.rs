@@ -10,14 +10,18 @@
 //! It starts the Python that `PYBURNONNX_PYTHON` names, or else `pyburnonnx` on the `PATH`. Without either, a build
 //! script installs this revision of it under the target folder, unless cargo is offline.
 
+mod burn;
 mod converter;
+mod fetching;
 mod installation;
 mod offline;
+
+pub use fetching::{fetch, fetch_optional};
 
 use converter::{PYTHON, converter, finish};
 use std::{
     collections::HashMap,
-    env, fs,
+    env,
     path::{Path, PathBuf},
 };
 
@@ -167,12 +171,18 @@ impl ModelGen {
         let folder = base.join(self.out_dir.as_ref().expect("call out_dir() first"));
         refuse_like_names(&self.inputs, &self.stems);
         let in_build_script = env::var_os("OUT_DIR").is_some();
+        let is_chosen = self.flags.iter().any(|flag| flag.starts_with("--burn="));
+        let lock = if is_chosen { None } else { burn::lock_file() };
+        if let (Some(lock), true) = (&lock, in_build_script) {
+            println!("cargo:rerun-if-changed={}", lock.display());
+        }
+        let is_0_21 = lock.is_some_and(|lock| burn::is_0_21(&lock));
         let mut writers = HashMap::new();
         for (position, input) in self.inputs.iter().enumerate() {
             let mut command = converter();
             command
                 .args(["convert", "--quiet", "--cargo", env!("CARGO_PKG_VERSION")])
-                .args(locked_burn_is_0_21().then_some("--burn=0.21"))
+                .args(is_0_21.then_some("--burn=0.21"))
                 .args(&self.flags)
                 .args(self.stems.get(&position).map(|stem| format!("--name={stem}")))
                 .args(self.force.then_some("--force"))
@@ -192,19 +202,6 @@ impl ModelGen {
     }
 }
 
-/// Where a file that goes with a model is on this machine, such as `hf://OWNER/REPO/tokenizer.json`.
-///
-/// A file on the hub is downloaded first.
-pub fn fetch(file: &str) -> PathBuf {
-    let mut command = converter();
-    command.args(["fetch", "--quiet", "--", file]);
-    let path = PathBuf::from(finish(command).trim_end());
-    if env::var_os("OUT_DIR").is_some() {
-        println!("cargo:rerun-if-changed={}", path.display());
-    }
-    path
-}
-
 /// Case does not count, since the usual file systems of macOS and Windows ignore it.
 fn refuse_like_names(inputs: &[PathBuf], stems: &HashMap<usize, String>) {
     let mut by_stem = HashMap::new();
@@ -221,13 +218,4 @@ fn refuse_like_names(inputs: &[PathBuf], stems: &HashMap<usize, String>) {
 
 fn is_folder(input: &Path) -> bool {
     input.is_dir() || (input.starts_with("hf:") && input.extension().is_none_or(|extension| extension != "onnx"))
-}
-
-fn locked_burn_is_0_21() -> bool {
-    let package = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").unwrap_or_default());
-    let lock =
-        package.ancestors().find_map(|folder| fs::read_to_string(folder.join("Cargo.lock")).ok()).unwrap_or_default();
-    let lines: Vec<&str> = lock.lines().collect();
-    let has = |version: &str| lines.windows(2).any(|pair| pair[0] == r#"name = "burn""# && pair[1].contains(version));
-    has("\"0.21.") && !has("\"0.22.")
 }

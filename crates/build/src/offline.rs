@@ -39,7 +39,7 @@ fn configured() -> Option<String> {
 
 /// Only the table `net` has a key of this name.
 fn setting(file: &Path) -> Option<String> {
-    let text = fs::read_to_string(file).ok()?.replace([' ', '\t'], "");
+    let text = fs::read_to_string(file).ok()?.replace([' ', '\t', '\u{feff}'], "");
     let mut entries =
         text.lines().filter_map(|line| line.split('#').next()).flat_map(|line| line.split(['{', ',', '}']));
     entries.find_map(|entry| entry.trim_start_matches("net.").strip_prefix("offline=")).map(String::from)

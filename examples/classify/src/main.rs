@@ -7,7 +7,7 @@ use burn::{prelude::*, tensor::DType};
 use burn_store::{BurnpackStore, ModuleSnapshot};
 use std::io::Read;
 use tiny_http::{Request, Response, Server};
-use tokenizers::{EncodeOptions, Result, Tokenizer};
+use tokenizers::{EncodeOptions, Result, Tokenizer, TruncationParams};
 
 mod minilm {
     include!(concat!(env!("OUT_DIR"), "/minilm/model.rs"));
@@ -16,6 +16,7 @@ mod minilm {
 const TOPICS: [&str; 2] = ["food", "weather"];
 const SENTENCES: [(&str, i32); 4] = [("Tasty soup", 0), ("Baking bread", 0), ("Heavy rain", 1), ("Cold wind", 1)];
 const WIDTH: usize = 384;
+const MOST_TOKENS: usize = 512; // the limit in `tokenizer.json` is a leftover from training
 const THREADS: usize = 4;
 const LONGEST_REQUEST: u64 = 1 << 20; // bytes
 
@@ -33,7 +34,8 @@ impl Classifier {
 
     /// The mean over the tokens.
     fn features(&self, text: &str, tokenizer: &Tokenizer) -> Result<Tensor<2>> {
-        let encodings = tokenizer.encode(text, &EncodeOptions::default().without_padding()).wait()?;
+        let options = EncodeOptions::default().without_padding().with_truncation(TruncationParams::new(MOST_TOKENS));
+        let encodings = tokenizer.encode(text, &options).wait()?;
         let input_ids = Tensor::<1, Int>::from_data(encodings[0].ids(), (&Device::default(), DType::I64)).unsqueeze();
         let (attention_mask, token_type_ids) = (input_ids.ones_like(), input_ids.zeros_like());
         let outputs = self.encoder.try_forward(minilm::Inputs { input_ids, attention_mask, token_type_ids })?;

@@ -4,7 +4,7 @@ use burn::{prelude::*, tensor::DType};
 use serde_json::{Value, json};
 use std::io::Read;
 use tiny_http::{Header, Request, Response, Server};
-use tokenizers::{EncodeOptions, Result, Tokenizer};
+use tokenizers::{EncodeOptions, Result, Tokenizer, TruncationParams};
 
 mod minilm {
     include!(concat!(env!("OUT_DIR"), "/minilm/model.rs"));
@@ -14,12 +14,14 @@ const LONGEST_REQUEST: u64 = 1 << 20; // bytes
 
 fn main() -> Result<()> {
     let tokenizer = tokenizers::from_str(include_str!(env!("TOKENIZER")))?;
+    let options = encode_options()?;
     let model = minilm::Model::default();
     let server = Server::http(std::env::args().nth(1).as_deref().unwrap_or("127.0.0.1:8080"))?;
     println!("listening on http://{}", server.server_addr());
     let is_json: Header = "Content-Type: application/json".parse().expect("a valid header");
     for mut request in server.incoming_requests() {
-        let (status, answer) = match tokens_of(&mut request, &tokenizer).and_then(|ids| embed(&model, &ids)) {
+        let tokens = tokens_of(&mut request, &tokenizer, &options);
+        let (status, answer) = match tokens.and_then(|ids| embed(&model, &ids)) {
             Ok(embedding) => (200, json!({ "embedding": embedding })),
             Err(error) => (400, json!({ "error": error.to_string() })),
         };
@@ -31,13 +33,20 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// A long text is cut off where the tokenizer's file says.
-fn tokens_of(request: &mut Request, tokenizer: &Tokenizer) -> Result<Vec<i64>> {
+/// A long text is cut off at the model's limit. The one in `tokenizer.json` is a leftover from training.
+fn encode_options() -> Result<EncodeOptions> {
+    let config: Value = serde_json::from_str(include_str!(env!("CONFIG")))?;
+    let limit = config["max_seq_length"].as_u64().or(config["model_max_length"].as_u64());
+    let limit = limit.ok_or("the model's configuration has no limit for the tokens")?;
+    Ok(EncodeOptions::default().without_padding().with_truncation(TruncationParams::new(limit.try_into()?)))
+}
+
+fn tokens_of(request: &mut Request, tokenizer: &Tokenizer, options: &EncodeOptions) -> Result<Vec<i64>> {
     let mut body = String::new();
     request.as_reader().take(LONGEST_REQUEST).read_to_string(&mut body)?;
     let mut body: Value = serde_json::from_str(&body)?;
     if let Some(text) = body.get("text").and_then(Value::as_str) {
-        let encodings = tokenizer.encode(text, &EncodeOptions::default().without_padding()).wait()?;
+        let encodings = tokenizer.encode(text, options).wait()?;
         return Ok(encodings[0].ids().iter().map(|&id| id.into()).collect());
     }
     let ids = body.get_mut("input_ids").ok_or("the request needs a string `text`, or `input_ids`")?;
