@@ -1,6 +1,5 @@
 """The whole pipeline for one model."""
 
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ from pathlib import Path
 from pyburnonnx.emit import burnpack, dumps
 from pyburnonnx.emit.interface.module import needs_of_inputs
 from pyburnonnx.emit.mark import flags_of, mark_of
-from pyburnonnx.emit.seals import sealed
+from pyburnonnx.emit.seals import in_out_dir
 from pyburnonnx.emit.source import Loading, Source
 from pyburnonnx.errors import UnsupportedModelError, UsageError, printable, quoted, stage
 from pyburnonnx.files import Content
@@ -94,10 +93,10 @@ class Conversion:
         built = in_out_dir(weights)
         path = f'concat!(env!("OUT_DIR"), {literals.string(f"/{built.as_posix()}")})' if built else None
         rust = self.rust(path, literals.string(weights.name))
-        contents = {weights: self.weights(), folder / f"{stem}.rs": sealed(rust)}
+        contents = {weights: self.weights(), folder / f"{stem}.rs": rust}
         if self.settings.development:
-            contents[folder / f"{stem}.onnx.txt"] = dumps.onnx_text(self.model.graph)
-            contents[folder / f"{stem}.graph.txt"] = program_text(self.program.body)
+            contents[folder / f"{stem}.onnx.txt"] = dumps.HEADER + dumps.onnx_text(self.model.graph)
+            contents[folder / f"{stem}.graph.txt"] = dumps.HEADER + program_text(self.program.body)
         return contents
 
     def crates(self) -> set[str]:
@@ -111,14 +110,6 @@ class Conversion:
             f"{printable(o.op)} {quoted(o.name or o.outputs[0])}" if o and o.op else "a scalar output" for o in origins
         )
         return list(dict.fromkeys(places))
-
-
-def in_out_dir(path: Path) -> Path | None:
-    """The rest of a path that lies under cargo's `$OUT_DIR`."""
-    if not (folder := os.environ.get("OUT_DIR")):
-        return None
-    path, built = path.parent.resolve() / path.name, Path(folder).resolve()
-    return path.relative_to(built) if path.is_relative_to(built) else None
 
 
 def convert(

@@ -1,12 +1,15 @@
 """Writes several files so that a failure leaves the earlier ones whole, and two writers take turns."""
 
+import filecmp
 import os
 import re
+import stat
 import sys
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -18,29 +21,65 @@ DRAFT_NAME = re.compile(r"\.[0-9a-f]{32}\.tmp")
 
 
 def write_files(contents: Mapping[Path, Content]) -> None:
-    """All are written under temporary names before any is renamed. Their folders are locked meanwhile."""
-    for path in contents:
-        with _writing(path):
-            if path.is_dir():
-                raise OutputError(f"cannot write {printable(str(path))}: it is a folder")
-            path.parent.mkdir(parents=True, exist_ok=True)
-    drafts = {path: path.with_name(f".{uuid.uuid4().hex}.tmp") for path in contents}
+    """All are written under temporary names before any is renamed. Their folders are locked meanwhile.
+
+    A file keeps its permissions, and a link stays a link. An unchanged file keeps its time, so that cargo does not
+    compile it again.
+    """
+    targets = _targets(contents)
+    drafts: dict[Path, Path] = {}
     with ExitStack() as cleanup:
         # In one order, so that no two writers wait for each other.
-        for folder in sorted({path.parent.resolve() for path in contents}):
+        for folder in sorted({target.parent for target in targets.values()}):
             with suppress(OSError):  # some file systems have no locks; there, any draft may be in use
                 cleanup.callback(os.close, _lock(folder))
                 _remove_drafts(folder)
         for path, content in contents.items():
-            cleanup.callback(_remove, drafts[path])
-            with _writing(path), drafts[path].open("xb") as file:
-                if callable(content):
-                    content(file)
-                else:
-                    file.write(content.encode() if isinstance(content, str) else content)
+            target, data = targets[path], content.encode() if isinstance(content, str) else content
+            draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+            cleanup.callback(_remove, draft)
+            with _writing(path):
+                if _drafted(draft, target, data):
+                    drafts[path] = draft
         for path, draft in drafts.items():
             with _writing(path):
-                draft.replace(path)
+                draft.replace(targets[path])
+
+
+def _targets(paths: Iterable[Path]) -> dict[Path, Path]:
+    """The file that each path leads to. Its folder is made."""
+    names: dict[Path, Path] = {}
+    for path in paths:
+        with _writing(path):
+            target = Path(os.path.realpath(path))
+            if os.path.lexists(path) and not path.is_file() and os.path.lexists(target):
+                kind = "a folder" if path.is_dir() else "not a regular file"
+                raise OutputError(f"cannot write {printable(str(path))}: it is {kind}")
+            if names.setdefault(target, path) != path:
+                raise OutputError(f"cannot write {printable(f'{path}: it is the same file as {names[target]}')}")
+            target.parent.mkdir(parents=True, exist_ok=True)
+    return {path: target for target, path in names.items()}
+
+
+def _drafted(draft: Path, target: Path, content: bytes | Callable[[BinaryIO], object]) -> bool:
+    """False if the target has this content already."""
+    earlier = target.stat() if target.exists() else None
+    if earlier and isinstance(content, bytes) and target.read_bytes() == content:
+        return False
+    # Private until it has the target's permissions.
+    with open(draft, "xb", opener=partial(os.open, mode=0o600 if earlier else 0o666)) as file:
+        if callable(content):
+            content(file)
+        else:
+            file.write(content)
+    if earlier:
+        if sys.platform != "win32":
+            for owner in ((-1, earlier.st_gid), (earlier.st_uid, -1)):
+                with suppress(OSError):  # only root may give a file away
+                    os.chown(draft, *owner)
+        with suppress(OSError):  # some file systems have no permissions
+            draft.chmod(stat.S_IMODE(earlier.st_mode))
+    return not (earlier and filecmp.cmp(draft, target, shallow=False))
 
 
 @contextmanager

@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from pyburnonnx.advice import suggest_layout_2
-from pyburnonnx.compiler import Conversion, in_out_dir
-from pyburnonnx.emit.seals import refuse_to_lose, work_in
+from pyburnonnx.compiler import Conversion
+from pyburnonnx.emit.seals import Changes
 from pyburnonnx.errors import UsageError, quoted
-from pyburnonnx.files import Content, write_files
 from pyburnonnx.frontend.load import ModelSource, file_name
 from pyburnonnx.frontend.sources import graphs_of, is_single_file
 from pyburnonnx.settings import NEWEST_LAYOUT, BurnVersion, CustomOp, LoadStrategy, Settings, WeightType
@@ -151,24 +150,18 @@ class ModelGen:
         repeats = Counter(stem.casefold() for stem in stems)  # some file systems ignore case
         for stem in (stem for stem in stems if repeats[stem.casefold()] > 1):
             raise UsageError(f"two inputs are named {quoted(stem)}, so one would overwrite the other; set a name")
-        contents: dict[Path, Content] = {}
         self.conversions = []
         for model, own in zip(self._inputs, graphs):
             self.conversions += convert_each(own, self.settings_for(model))
+        changes = Changes()
         for conversion, stem in zip(self.conversions, stems):
-            contents |= conversion.files(base / self._out_dir, stem)
-        if not self._force:
-            refuse_to_lose((path, work_in(path)) for path in contents if not _is_built_code(path))
-        write_files(contents)
+            for path, content in conversion.files(base / self._out_dir, stem).items():
+                changes.replace(path, content)
+        changes.apply(self._force)
         if not self._layout_is_chosen:
             for conversion in self.conversions:
                 suggest_layout_2(conversion)
-        return list(contents)
-
-
-def _is_built_code(path: Path) -> bool:
-    """Code under cargo's `$OUT_DIR` is nobody's work, though a build script may have patched it."""
-    return path.suffix == ".rs" and in_out_dir(path) is not None
+        return list(changes.contents)
 
 
 def settings_from(options: Mapping[str, Any]) -> Settings:

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import tomllib
 
 import numpy as np
 import onnx
@@ -77,6 +78,23 @@ def test_with_xet_a_model_and_its_data_lie_apart(hub, run, tmp_path):
 def test_the_hubs_own_grammar(address, ref, hub, run):
     hub.push(48, ref)
     assert "[n, 48]" in run("inspect", address).stdout
+
+
+def test_update_keeps_to_the_commit(hub, run, tmp_path):
+    def generated(*arguments, **more):
+        assert (done := run(*arguments, **more)).returncode == 0, done.stderr
+        (model,) = tomllib.loads((crate / "pyburnonnx.toml").read_text())["models"]
+        return model, (crate / "model.bpk").read_bytes()
+
+    crate = tmp_path / "crate"
+    first = generated("crate", "hf://owner/repo/onnx", crate, "--no-kernels")
+    assert first[0] == f"hf://owner/repo@{hub.refs['main']}/onnx"
+    newer = hub.push(48)
+    assert generated("update", crate, HF_HUB_OFFLINE="1") == first
+    shutil.rmtree(hub.cache)
+    assert generated("update", crate) == first
+    model, weights = generated("update", crate, "hf://owner/repo/onnx")
+    assert newer in model and weights != first[1]
 
 
 def test_offline_a_folder_gives_the_same_graphs_or_none(run, tmp_path):

@@ -57,7 +57,7 @@ def test_the_verifier_notices(problem):
 
 def test_development_prints_the_graph(tmp_path):
     ModelGen().input(MODEL).out_dir(tmp_path).development(True).kernels(True).run_from_cli()
-    assert (tmp_path / "model.graph.txt").read_text().splitlines()[:4] == [
+    assert (tmp_path / "model.graph.txt").read_text().splitlines()[1:5] == [
         "Model(%x: float32[%n, 3, 8, 8]):",
         "    %n: size, _, _, _ = dims(x=%x)",
         "    check_shape(x=%x, shape=[%n, 3, 8, 8], input='x')  # may panic",

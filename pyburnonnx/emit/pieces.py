@@ -4,6 +4,8 @@ import re
 import textwrap
 from dataclasses import dataclass, field
 
+from pyburnonnx.emit.tokens import with_lines_changed
+
 ITEM = re.compile(r"^(?=(?:const|enum|fn|mod|static|struct|trait|type|unsafe fn|use) )", re.MULTILINE)
 STRUCT_OR_OWN_METHODS = re.compile(r"^(?:struct|impl)\b(?![^{;]* for )[^{;]*\{$.*?^\}", re.MULTILINE | re.DOTALL)
 MEMBER = re.compile(r"^    (?=fn |const |\w+: )", re.MULTILINE)
@@ -39,7 +41,7 @@ class Pieces:
         """
         crates = _declared([crate for crate in self.crates if crate != "std"])
         helpers = "\n".join([crates + self.imports, *self.helpers])
-        files = {"helpers": _shared(helpers)} | {
+        files = {"helpers": with_lines_changed(helpers, _shared)} | {
             file: f"use super::*;\n\n{code}" for file, code in (self.additions | self.appendices).items()
         }
         modules = "".join(f"mod {file};\n" for file in sorted(files))

@@ -1,7 +1,6 @@
 """Assembles the generated file from a tree of modules."""
 
 import re
-import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +13,7 @@ from pyburnonnx.emit.interface.module import interface, needs_of_inputs
 from pyburnonnx.emit.methods import structs_of
 from pyburnonnx.emit.pieces import Pieces
 from pyburnonnx.emit.structs import struct_of
+from pyburnonnx.emit.tokens import indented
 from pyburnonnx.errors import UsageError, printable
 from pyburnonnx.ir.dtypes import F32, Array, DType
 from pyburnonnx.ir.layers import Linear
@@ -97,7 +97,7 @@ class Source:
             context = loaders_context("Model", self._weights, self._settings, loading)
             if loading.prefix is None:
                 context["loader"] = name = unique("weights_file")
-                own_loader = [f"mod {name} {{\n{textwrap.indent(loader_text(self._settings, loading), '    ')}}}\n"]
+                own_loader = [f"mod {name} {{\n{indented(loader_text(self._settings, loading))}}}\n"]
             additions["loaders"] = code_of("loaders.rs.j2", **context)
         crates, imports, helpers = self._target.support(needs)
         modules = {}
@@ -153,10 +153,10 @@ def loader_text(settings: Settings, loading: Loading) -> str:
 def _read_rust(path: Path) -> str:
     """In a module of its own, so that its imports cannot collide with the generated ones."""
     try:
-        text = path.read_text(encoding="utf-8")
+        text = path.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise UsageError(f"cannot read {printable(str(path))}: {getattr(error, 'strerror', error)}") from error
-    return f"mod {identifier(path.stem)} {{\n{textwrap.indent(text.rstrip(), '    ')}\n}}\n"
+    return f"mod {identifier(path.stem)} {{\n{indented(text.rstrip())}\n}}\n"
 
 
 def _documented(names: list[str], ports: list[Port], limits: Mapping[int, list[str]]) -> list[str]:

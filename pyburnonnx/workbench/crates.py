@@ -12,22 +12,23 @@ from pyburnonnx.advice import suggest_layout_2
 from pyburnonnx.compiler import Conversion
 from pyburnonnx.emit import burnpack, sharing
 from pyburnonnx.emit.mark import flags_of, joint_mark
+from pyburnonnx.emit.seals import Changes
 from pyburnonnx.emit.source import Loading, loader_text, only_f32
 from pyburnonnx.emit.together import models_text
 from pyburnonnx.errors import OutputError, UsageError, printable, quoted
 from pyburnonnx.files import Content
 from pyburnonnx.frontend.load import ModelSource, file_name
-from pyburnonnx.frontend.sources import graphs_of, local_file
 from pyburnonnx.ir.dtypes import Array
 from pyburnonnx.names import KEYWORDS, Unique, identifier
 from pyburnonnx.parity.samples import Inputs
 from pyburnonnx.settings import VERSION, LoadStrategy, Settings, WeightType
 from pyburnonnx.several import convert_each
 from pyburnonnx.workbench.browser import browser_files, check_suits_browsers
-from pyburnonnx.workbench.project.edits import STAMP, merge_into, names_in, released_files
+from pyburnonnx.workbench.project.edits import STAMP, merge_into, names_in
 from pyburnonnx.workbench.project.kernels import add_kernels
-from pyburnonnx.workbench.project.ledger import LEDGER, Changes, Ledger
+from pyburnonnx.workbench.project.ledger import LEDGER, Ledger
 from pyburnonnx.workbench.project.recipe import RECIPE, SAVED_INPUTS, Recipe
+from pyburnonnx.workbench.project.versions import crate_version, new_tag
 from pyburnonnx.workbench.project.workspaces import MANIFEST, Project, project_around
 from pyburnonnx.workbench.recording import RecordedCall, Recorder
 from pyburnonnx.workbench.verification import GivenInputs, given_inputs
@@ -77,23 +78,27 @@ def write_crate(
 ) -> Crate:
     """The folder may hold an earlier crate of ours, but no other. `advise` allows a note on the weights layout."""
     manifest, settings = folder / MANIFEST, recipe.settings
-    if manifest.is_file() and not ((folder / LEDGER).is_file() or STAMP.encode() in manifest.read_bytes()):
+    has_records = any((folder / record).is_file() for record in (LEDGER, RECIPE))
+    if manifest.is_file() and not (has_records or STAMP.encode() in manifest.read_bytes()):
         raise OutputError(f"{printable(str(folder))} holds another crate; choose a new folder, or use `convert`")
     if recipe.wasm:
         check_suits_browsers(settings)
     project = project_around(folder)
     package, library = _names(folder, name, project)
-    graphs, files = _generated(recipe)
+    recipe, sources, inputs = recipe.downloaded()
+    graphs, files = _generated(recipe, sources, inputs)
     files |= browser_files(library, {graph.module: graph.conversion for graph in graphs}) if recipe.wasm else {}
     changes, several, example = Changes(), len(graphs) > 1, f"run_{library}"
-    ledger = Ledger(folder, changes, released_files() if manifest.is_file() else ())
+    ledger = Ledger(folder, changes)
+    tag = new_tag(project, files)
     context = {
         "package": package,
+        "version": crate_version(folder, tag),
         "name": library,
         "example": example,
         "stamp": f"{STAMP} {VERSION}",
         "burn": settings.burn.value,
-        "kernels": settings.kernels and add_kernels(folder, package, project, ledger, changes),
+        "kernels": settings.kernels and add_kernels(folder, package, tag, project, ledger, changes),
         "crates": {name for graph in graphs for name in graph.conversion.crates()},
         "strategy": settings.load_strategy.value,
         "graphs": graphs,
@@ -107,9 +112,9 @@ def write_crate(
         return {name: render(f"crate/{Path(name).name.lstrip('.')}.j2", **context) for name in names}
 
     ledger.replace({**files, **rendered(FILES)})
-    merge_into(ledger, folder, rendered(OPEN_FILES))
+    merge_into(ledger, rendered(OPEN_FILES))
     ledger.offer({} if project and project.is_workspace else rendered([PROFILES]))
-    changes.contents[folder / RECIPE] = recipe.text(folder, SAVED_INPUTS in files).encode()
+    changes.contents[folder / RECIPE] = recipe.contents(folder, SAVED_INPUTS in files)
     changes.contents |= project.admitting(folder.resolve(), settings.kernels) if project else {}
     ledger.close()
     changes.apply(force)
@@ -123,10 +128,11 @@ def write_crate(
     )
 
 
-def _generated(recipe: Recipe) -> tuple[list[Graph], dict[str, Content]]:
+def _generated(
+    recipe: Recipe, sources: list[ModelSource], inputs: GivenInputs
+) -> tuple[list[Graph], dict[str, Content]]:
     """The graphs, and the files with their code, their weights and their recorded calls."""
-    sources, settings = [graph for model in recipe.models for graph in graphs_of(model)], recipe.settings
-    inputs = local_file(recipe.inputs) if isinstance(recipe.inputs, Path) else dict(recipe.inputs or {})
+    settings = recipe.settings
     conversions, recorder = convert_each(sources, settings), Recorder()
     calls = map(recorder.call, sources, conversions, _inputs_of_each(inputs, conversions))
     graphs = list(map(Graph, _module_names(sources), conversions, calls))
@@ -214,6 +220,8 @@ def _names(folder: Path, wanted: str | None, project: Project | None) -> tuple[s
         library = wanted.replace("-", "_")
         if not re.fullmatch("[a-z][a-z0-9_]*", library) or library in KEYWORDS | TAKEN_NAMES:
             raise UsageError(f"{quoted(wanted)} cannot name a crate; choose another, of small letters, digits and -")
+        if project and project.is_workspace and library in project.package_names():
+            raise UsageError(f"the workspace has a crate named {quoted(wanted)} already; choose another name")
         return wanted, library
     name = identifier(folder.resolve().name)
     if not name[:1].isalpha() or name in KEYWORDS | TAKEN_NAMES:

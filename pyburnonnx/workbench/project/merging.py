@@ -4,31 +4,33 @@ Each function takes what was generated last time (`old`), what the user has made
 generated now (`new`). Every change of the user's stays.
 """
 
-import re
-import tomllib
 from collections import defaultdict
-from collections.abc import Mapping, MutableMapping
 from difflib import SequenceMatcher
 from typing import Any
 
 import tomlkit
-from tomlkit.items import InlineTable
 
 from pyburnonnx.progress import note
+from pyburnonnx.workbench.project.documents import Table
 
 ABSENT = object()
 
 
 def merged_lines(old: str, edited: str, new: str) -> str:
     """Where both have changed a line, both versions stay, and the generator's comes first."""
-    base = old.splitlines()
-    (ours, our_gaps), (theirs, their_gaps) = _changes(base, new.splitlines()), _changes(base, edited.splitlines())
+    base = _lines(old)
+    (ours, our_gaps), (theirs, their_gaps) = _changes(base, _lines(new)), _changes(base, _lines(edited))
     lines = []
     for position in range(len(base) + 1):
         lines += ours[position] + (theirs[position] if theirs[position] != ours[position] else [])
         if position not in our_gaps and position not in their_gaps:
             lines += base[position : position + 1]
     return "".join(f"{line}\n" for line in lines)
+
+
+def _lines(text: str) -> list[str]:
+    """`splitlines` would also cut at U+2028 and the like, which a string may hold."""
+    return text.removesuffix("\n").split("\n") if text else []
 
 
 def _changes(base: list[str], lines: list[str]) -> tuple[defaultdict[int, list[str]], set[int]]:
@@ -41,59 +43,37 @@ def _changes(base: list[str], lines: list[str]) -> tuple[defaultdict[int, list[s
     return added, gone
 
 
-def generated_part(edited: str, new: str, outdated: re.Pattern[str]) -> str:
-    """Stands in for `old` where that was not kept: the lines that are still generated, or that once were."""
-    lines = edited.splitlines()
-    _, others = _changes(lines, new.splitlines())
-    return "".join(f"{line}\n" for k, line in enumerate(lines) if k not in others or outdated.fullmatch(line))
+def merged_tables(old: Table, edited: Table, new: Table, path: tuple[str, ...] = ()) -> Table:
+    """Those of a manifest. Where both have changed a value, the user's stays."""
+    sides = old, edited, new
+    merged = {key: _merged(*(side.get(key, ABSENT) for side in sides), path=(*path, key)) for key in edited | new}
+    return {key: value for key, value in merged.items() if value is not ABSENT}
 
 
-def merged_toml(old: str, edited: str, new: str) -> str:
-    """Where both have changed a value, the user's stays."""
-    document = tomlkit.parse(edited)
-    _merge_tables(tomllib.loads(old), document, tomlkit.parse(new), "")
-    outdated = {line for line in old.splitlines()[1:] if line.startswith("#")} - set(new.splitlines())
-    lines = [line for line in tomlkit.dumps(document).rstrip().split("\n") if line not in outdated]
-    # A comment belongs to the table above it, and has gone with that.
-    place = len(lines)
-    for line in reversed(edited.split("\n")):
-        if line.strip() and line in lines:
-            place = lines.index(line)
-        elif line.lstrip().startswith("#") and line not in old.splitlines():
-            lines.insert(place, line)
-    return "".join(f"{line}\n" for line in lines)
+def _merged(*sides: Any, path: tuple[str, ...]) -> Any:
+    old, edited, new = sides
+    if new in (old, edited) or (edited is ABSENT and old is not ABSENT):
+        return edited
+    if edited == old:
+        return new
+    if isinstance(edited, dict) and not _must_stay_whole(edited, new, path):
+        return merged_tables(old if isinstance(old, dict) else {}, edited, {} if new is ABSENT else new, path)
+    if isinstance(edited, list) and isinstance(new, list):
+        before = old if isinstance(old, list) else []
+        return list(merged_tables(_by_identity(before), _by_identity(edited), _by_identity(new), path).values())
+    if new is not ABSENT:
+        shown = tomlkit.item(new, _parent=tomlkit.inline_table()).as_string()
+        note(f"Cargo.toml keeps your `{'.'.join(path)}`, in place of {shown}")
+    return edited
 
 
-def _merge_tables(old: Mapping[str, Any], edited: MutableMapping[str, Any], new: Mapping[str, Any], path: str) -> None:
-    for key in dict.fromkeys([*new, *old]):
-        before, now, wanted = (side.get(key, ABSENT) for side in (old, edited, new))
-        if wanted in (before, now) or (now is ABSENT and before is not ABSENT):
-            continue
-        if now == before and wanted is ABSENT:
-            del edited[key]
-        elif isinstance(now, dict) and not _must_stay_whole(now, wanted):
-            _merge_tables(_table(before), now, _table(wanted), f"{path}{key}.")
-        elif now == before:
-            edited[key] = wanted
-        elif isinstance(now, list) and isinstance(wanted, list):
-            _merge_lists(before if isinstance(before, list) else [], now, wanted)
-        elif wanted is not ABSENT:
-            note(f"Cargo.toml keeps your `{path}{key}`, in place of {tomlkit.item(wanted).as_string().strip()}")
-
-
-def _must_stay_whole(table: Mapping[str, Any], wanted: object) -> bool:
+def _must_stay_whole(table: Table, new: object, path: tuple[str, ...]) -> bool:
     """A dependency is of no use without its source, nor with a second one."""
-    if not isinstance(wanted, dict):
-        return isinstance(table, InlineTable) or wanted is not ABSENT
-    return any(key in table and key not in wanted for key in ("git", "workspace")) and "path" in wanted
+    if not isinstance(new, dict):
+        return new is not ABSENT or (len(path) > 1 and path[-2].endswith("dependencies"))
+    return "workspace" in table or ("git" in table and "path" in new)
 
 
-def _table(value: object) -> Mapping[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def _merge_lists(old: list[Any], edited: list[Any], new: list[Any]) -> None:
-    for item in old:
-        if item in edited and item not in new:
-            edited.remove(item)
-    edited.extend([item for item in new if item not in old and item not in edited])
+def _by_identity(items: list[Any]) -> Table:
+    """A target, such as an example, is known by its file."""
+    return {str(item.get("path", item) if isinstance(item, dict) else item): item for item in items}

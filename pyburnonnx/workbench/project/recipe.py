@@ -4,9 +4,9 @@ import io
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import tomlkit
@@ -14,11 +14,12 @@ from onnx import ModelProto
 
 from pyburnonnx.errors import UsageError, printable
 from pyburnonnx.frontend.load import ModelSource
-from pyburnonnx.frontend.sources import is_on_hub
+from pyburnonnx.frontend.sources import graphs_of, is_on_hub, local_file, pinned
 from pyburnonnx.modelgen import settings_from
 from pyburnonnx.progress import note
 from pyburnonnx.settings import CustomOp, Settings
-from pyburnonnx.workbench.project.ledger import read_toml
+from pyburnonnx.workbench.project.documents import Document, read_toml, table_at
+from pyburnonnx.workbench.verification import GivenInputs
 
 RECIPE = "pyburnonnx.toml"
 SAVED_INPUTS = "examples/recorded/inputs.npz"
@@ -36,23 +37,33 @@ class Recipe:
     inputs: Path | Mapping[str, Any] | None
     wasm: bool = False
 
-    def text(self, folder: Path, has_saved_inputs: bool) -> str:
+    def downloaded(self) -> tuple[Self, list[ModelSource], GivenInputs]:
+        """This recipe with the commit in each address on the hub; and its graphs and inputs on this machine."""
+        graphs = list(map(graphs_of, self.models))
+        recipe = replace(self, models=[pinned(model, own[0]) for model, own in zip(self.models, graphs)])
+        sources = [graph for own in graphs for graph in own]
+        if not isinstance(self.inputs, Path):
+            return recipe, sources, dict(self.inputs or {})
+        inputs = local_file(self.inputs)
+        return replace(recipe, inputs=pinned(self.inputs, inputs)), sources, inputs
+
+    def contents(self, folder: Path, has_saved_inputs: bool) -> bytes:
         """The user's comments in an earlier one stay."""
         files = [model for model in self.models if not isinstance(model, ModelProto)]
         values: dict[str, Any] = {"models": _relative(files, folder) if len(files) == len(self.models) else []}
         if isinstance(self.inputs, Path) or has_saved_inputs:
             values["inputs"] = _relative([self.inputs], folder)[0] if isinstance(self.inputs, Path) else SAVED_INPUTS
         settings = _named(self.settings, folder) | ({"wasm": True} if self.wasm else {})
-        earlier = read_toml(folder / RECIPE).get("settings") if (folder / RECIPE).is_file() else None
-        if not isinstance(earlier, dict):
-            return HEADING + tomlkit.dumps(values | {"settings": settings})
+        values["settings"] = settings
+        document = Document.at(folder / RECIPE)
+        if not document.text.strip():
+            return (HEADING + tomlkit.dumps(values)).encode()
+        earlier = table_at(document.data(), "settings")
         changed = [name for name in earlier | settings if earlier.get(name) != settings.get(name)]
         if notable := [name for name in changed if name in earlier or isinstance(settings[name], dict | list)]:
             note(f"these settings differ from last time, which `pyburnonnx update` would keep: {', '.join(notable)}")
-        document = tomlkit.parse((folder / RECIPE).read_text(encoding="utf-8-sig"))
-        _set(document, values, ("models", "inputs"))
-        _set(document["settings"], settings, changed)
-        return tomlkit.dumps(document)
+        others = {name: value for name, value in document.data().items() if name not in TYPES}
+        return document.encoded(document.holding(values | others))
 
     def saved_inputs(self) -> bytes | None:
         """Inputs that were given in memory, as a `.npz` file."""
@@ -116,14 +127,6 @@ def _named(settings: Settings, folder: Path) -> dict[str, Any]:
         ],
     }
     return {name: value for name, value in named.items() if value not in ([], {})}
-
-
-def _set(table: Any, values: Mapping[str, Any], names: Iterable[str]) -> None:
-    for name in names:
-        if name not in values:
-            table.pop(name, None)
-        elif table.get(name) != values[name]:
-            table[name] = values[name]
 
 
 def _relative(locations: Iterable[str | os.PathLike[str]], folder: Path) -> list[str]:

@@ -1,22 +1,22 @@
 """The cargo project that a crate is generated into."""
 
-import tomllib
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-import tomlkit
-
+from pyburnonnx.errors import OutputError, printable
 from pyburnonnx.files import Content
 from pyburnonnx.progress import note
-from pyburnonnx.workbench.project.ledger import read_toml
+from pyburnonnx.workbench.project.documents import Document, Table, read_toml, table_at
 
 MANIFEST = "Cargo.toml"
 KERNELS = "pyburnonnx-kernels"
+PROFILES = ("profile", "dev", "package")
 KERNEL_PROFILE = f"""
 # Unoptimised, the kernels are too slow even for a test. As a member, `"*"` does not cover them.
 [profile.dev.package.{KERNELS}]
@@ -31,7 +31,7 @@ class Project:
     """A workspace, or a package that is in none. All paths are resolved."""
 
     root: Path
-    manifest: dict[str, Any]
+    manifest: Table
 
     @property
     def is_workspace(self) -> bool:
@@ -40,9 +40,9 @@ class Project:
     @property
     def kernels(self) -> Path:
         """Where its crates find the kernels: at the path that it names for them, or else in its root."""
-        for table in (self.manifest.get("workspace", {}), self.manifest):
-            dependency = table.get("dependencies", {}).get(KERNELS)
-            if isinstance(dependency, dict) and "path" in dependency and "package" not in dependency:
+        for table in (table_at(self.manifest, "workspace"), self.manifest):
+            dependency = table_at(table, "dependencies", KERNELS)
+            if isinstance(dependency.get("path"), str) and "package" not in dependency:
                 return Path(self.root / dependency["path"]).resolve()
         return self.root / KERNELS
 
@@ -64,7 +64,7 @@ class Project:
         for member in (".", *self._setting("members")):
             with suppress(NotImplementedError):  # an absolute path
                 for manifest in self.root.glob(f"{member}/{MANIFEST}"):
-                    yield str(read_toml(manifest).get("package", {}).get("name")).replace("-", "_")
+                    yield str(table_at(read_toml(manifest), "package").get("name")).replace("-", "_")
 
     def admitting(self, crate: Path, has_kernels: bool) -> dict[Path, Content]:
         """The workspace's manifest, if it must change. Cargo builds no crate in its folder that is not a member."""
@@ -73,27 +73,31 @@ class Project:
         has_kernels = has_kernels and not self.excludes(self.kernels)
         folders = [folder for folder in (crate, *[self.kernels] * has_kernels) if not self.lists(folder)]
         members = [folder.relative_to(self.root).as_posix() for folder in folders]
-        profiles = self.manifest.get("profile", {}).get("dev", {}).get("package", {})
-        profile = KERNEL_PROFILE if has_kernels and KERNELS not in profiles else ""
-        path = (self.root / MANIFEST).resolve()
-        return {path: partial(_add, path, members, profile)} if members or profile else {}
+        path = self.root / MANIFEST
+        document = Document.at(path)
+        if _admitted(document, members, has_kernels) == document.text:
+            return {}
+        return {path: partial(_admit, path, members, has_kernels)}
 
     def _setting(self, name: str) -> list[str]:
-        return list(self.manifest.get("workspace", {}).get(name, []))
+        paths = table_at(self.manifest, "workspace").get(name, [])
+        if not isinstance(paths, list) or not all(isinstance(path, str) for path in paths):
+            raise OutputError(f"cannot use {printable(str(self.root / MANIFEST))}: `{name}` must be a list of paths")
+        return paths
 
 
 def project_around(folder: Path) -> Project | None:
     """None for a crate that stands alone."""
     projects = _projects_above(folder.resolve())
     project = next((project for project in projects if project.is_workspace), projects[0] if projects else None)
-    return None if stays_apart(folder) else project
+    return None if _stays_apart(folder) else project
 
 
-def stays_apart(folder: Path) -> bool:
+def _stays_apart(folder: Path) -> bool:
     """Whether it has a `[workspace]` that keeps it out of one above, which does not list it."""
     folder = folder.resolve()
     workspace = next((project for project in _projects_above(folder) if project.is_workspace), None)
-    is_root = (folder / MANIFEST).is_file() and "workspace" in read_toml(folder / MANIFEST)
+    is_root = "workspace" in read_toml(folder / MANIFEST)
     return is_root and workspace is not None and not workspace.lists(folder)
 
 
@@ -103,17 +107,35 @@ def _projects_above(folder: Path) -> list[Project]:
     return [project for project in projects if not project.excludes(folder)]
 
 
-def _add(manifest: Path, members: Sequence[str], profile: str, file: BinaryIO) -> None:
-    """It reads the manifest only now, under the folder's lock, since another crate may be joining too."""
-    document = tomlkit.parse(manifest.read_bytes().decode("utf-8-sig"))
-    listed = document["workspace"].setdefault("members", [])
-    for member in (member for member in members if member not in listed):
-        listed.append(member)
+def _admit(manifest: Path, members: Sequence[str], has_kernels: bool, file: BinaryIO) -> None:
+    """It reads the manifest again, under the folder's lock, since another crate may be joining too."""
+    document = Document.at(manifest)
+    text = _admitted(document, members, has_kernels)
+    file.write(document.encoded(text))
+    for member in members:
         note(f"added {member} to the members in {manifest}")
-    text = tomlkit.dumps(document)
-    with suppress(tomllib.TOMLDecodeError):  # a profile that is written inline cannot be added to
-        longer = text.rstrip() + ("\n" + profile).replace("\n", "\r\n" if "\r\n" in text else "\n")
-        if profile and tomllib.loads(longer):
-            text = longer
-            note(f"added a profile to {manifest}, so that a dev build optimises the kernels")
-    file.write(text.encode())
+    if has_kernels and not _has_profile(document.data()):
+        note(f"added a profile to {manifest}, so that a dev build optimises the kernels")
+
+
+def _admitted(document: Document, members: Sequence[str], has_kernels: bool) -> str:
+    wanted = document.data()
+    listed = table_at(wanted, "workspace").get("members", [])
+    if missing := [member for member in members if member not in listed]:
+        wanted = _with(wanted, ("workspace", "members"), listed + missing)
+    if has_kernels and not _has_profile(wanted):
+        keys = (*PROFILES, KERNELS)
+        wanted = _with(wanted, keys, table_at(replace(document, text=KERNEL_PROFILE).data(), *keys))
+        with suppress(OutputError):  # no header can add to a table that is written inline
+            return replace(document, text=document.text.rstrip("\n") + "\n" + KERNEL_PROFILE).holding(wanted)
+    return document.holding(wanted)
+
+
+def _with(table: Table, keys: Sequence[str], value: object) -> Table:
+    first, *rest = keys
+    return table | {first: _with(table_at(table, first), rest, value) if rest else value}
+
+
+def _has_profile(manifest: Table) -> bool:
+    """Cargo refuses a second one for the same package, however each spells it."""
+    return any(re.split("[@:]", name)[0] == KERNELS for name in table_at(manifest, *PROFILES))
