@@ -113,9 +113,7 @@ class _Crate:
         """Only one process at a time may call this."""
         rejected: dict[int, str] = {}
         while True:
-            files = {self._folder / path: data for path, data in (self._files | self._main(rejected)).items()}
-            # An unchanged file keeps its time, so that cargo does not compile it again.
-            write_files({path: data for path, data in files.items() if not path.exists() or path.read_bytes() != data})
+            write_files({self._folder / path: data for path, data in (self._files | self._main(rejected)).items()})
             report("compiling Rust")
             build = cargo_build(self._folder, cache.target_folder(), _progress())
             if build.executable and not build.failure:
