@@ -63,14 +63,17 @@ class Conversion:
         strategy: LoadStrategy | None = None,
         marking: str | None = None,
         named_values: bool = True,
+        shares_loader: bool = False,
     ) -> str:
         """`marking` is a value of the model; the statement that computes it gets a mark before it.
 
-        A program that only calls `forward` compiles sooner without `named_values`.
+        A program that only calls `forward` compiles sooner without `named_values`. So does one of many models if each
+        `shares_loader`, the module `crate::weights`.
         """
         source = self.source if marking is None else Source(self.program, self.tree, self.settings, marking)
         strategy = strategy or self.settings.load_strategy
-        loading = Loading(strategy, weights_path, embedded_path, self.weights_mark, flags_of(self.settings))
+        prefix = "" if shares_loader else None
+        loading = Loading(strategy, weights_path, embedded_path, self.weights_mark, flags_of(self.settings), prefix)
         return source.pieces(self.model.name, loading, named_values).joined()
 
     def weights(self) -> Content:

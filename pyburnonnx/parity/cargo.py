@@ -16,6 +16,7 @@ from pyburnonnx._runner import kernel_sources
 from pyburnonnx.compiler import Conversion
 from pyburnonnx.emit.interface.fields import Fields
 from pyburnonnx.emit.interface.module import interface
+from pyburnonnx.emit.source import Loading, loader_text
 from pyburnonnx.errors import BuildError
 from pyburnonnx.files import Content, write_files
 from pyburnonnx.ir.program import State
@@ -80,12 +81,13 @@ class _Crate:
         files = {
             "Cargo.toml": render("runner/Cargo.toml.j2", crates=others, **context),
             "src/wire.rs": render("runner/wire.rs.j2", **context),
+            "src/weights.rs": loader_text(conversions[0].settings, Loading(LoadStrategy.FILE, None, "", "")),
         }
         stateless, stepping = dict[int, Fields](), dict[int, Fields]()
         for k, conversion in enumerate(conversions):
             program, settings = conversion.program, conversion.settings
             files[f"src/models/m{k}.rs"] = conversion.rust(
-                strategy=LoadStrategy.FILE, named_values=bool(program.state.values)
+                strategy=LoadStrategy.FILE, named_values=bool(program.state.values), shares_loader=True
             )
             if program.state.values:
                 stepping[k] = Fields(program, Target(settings))
