@@ -5,7 +5,6 @@ use burn::tensor::ops::{AvgPoolOptions, ConvOptions, ConvTransposeOptions, MaxPo
 use burn::tensor::{DType, Tensor, module};
 
 use crate::fusion::lazy::Lazy;
-use crate::fusion::program::Program;
 use crate::fusion::term::Term;
 use crate::layers::byte_windows;
 use crate::layers::tiling::Tiling;
@@ -64,23 +63,16 @@ fn convolution<const N: usize>(
         }));
     }
     let packed = Packed::of_weight(&matrix, groups)?;
-    let plain = move |windows: &Windows, packed: &Packed, bias: Option<&[f32]>, out: &mut [f32], then: &Program| {
-        let rows = Rows::new(windows.values(), strided::merged(windows.axes.iter().copied()), &windows.taps, inputs);
-        Product { rows: &rows, packed, bias }.run(out, Some(then));
-    };
     if let Some(tiles) = (groups == 1).then(|| Tiling::new(&x, &geometry(&sizes, options), outputs)).flatten() {
-        let (shape, options) = ([&[x.shape()[0], outputs], &tiles.shape[..]].concat(), options.clone());
+        let shape = [&[x.shape()[0], outputs], &tiles.shape[..]].concat();
         return Some(Term::layer(shape, order, move |out, then| {
-            let bias = bias.as_ref().map(Array::values);
-            if !winograd::convolve(&tiles, &packed, bias, out, then) {
-                let windows = Windows::new(x.clone(), &geometry(&sizes, &options), 0.0).expect("a window fits");
-                plain(&windows, &packed, bias, out, then);
-            }
+            winograd::convolve(&tiles, &packed, bias.as_ref().map(Array::values), out, then)
         }));
     }
     let windows = Windows::new(x, &geometry(&sizes, options), 0.0)?;
     Some(Term::layer(windows.shape(outputs), order, move |out, then| {
-        plain(&windows, &packed, bias.as_ref().map(Array::values), out, then)
+        let rows = Rows::new(windows.values(), strided::merged(windows.axes.iter().copied()), &windows.taps, inputs);
+        Product { rows: &rows, packed: &packed, bias: bias.as_ref().map(Array::values) }.run(out, Some(then));
     }))
 }
 

@@ -47,6 +47,7 @@ impl Side {
 pub struct Tiling {
     /// Contiguous, with the channels last.
     pub image: Array,
+    channels: usize,
     /// Down and across a tile. A filter with only one column lies across it.
     pub sides: [Side; 2],
     /// What is multiplied in one go: the first taps of a segment, and some channels.
@@ -97,7 +98,7 @@ impl Tiling {
         let spans = (0..channels).step_by(size).map(|first| first..channels.min(first + size));
         let pieces = firsts.flat_map(|first| spans.clone().map(move |span| (first, span))).collect();
         let image = x.clone().permute(&channels_last(x.rank())).contiguous();
-        Some(Self { image, sides, pieces, tiles, shape })
+        Some(Self { image, channels, sides, pieces, tiles, shape })
     }
 
     pub fn tile(&self, number: usize) -> Tile {
@@ -106,6 +107,19 @@ impl Tiling {
         let counts = [0, 1].map(|k| (self.sides[k], corner[k]));
         let counts = counts.map(|(side, first)| side.reach().min((side.outputs - first).div_ceil(side.dilation)));
         Tile { image: row / down.tiles(), corner, counts }
+    }
+
+    /// The channels of the pixel that lies so many taps down and across from a tile's corner. The padding has none.
+    #[inline(always)]
+    pub fn input(&self, tile: &Tile, y: usize, x: usize) -> Option<Range<usize>> {
+        let ([down, across], width) = (&self.sides, self.channels);
+        let row = (tile.corner[0] + y * down.dilation).wrapping_sub(down.padding);
+        let column = (tile.corner[1] + x * across.dilation).wrapping_sub(across.padding);
+        if row >= down.size || column >= across.size {
+            return None;
+        }
+        let pixel = tile.image * down.size * across.size + row * down.strides[0] + column * across.strides[0];
+        Some(pixel * width..(pixel + 1) * width)
     }
 
     /// The number of an output pixel.

@@ -6,7 +6,6 @@
 
 use std::ops::Range;
 use std::ptr::null;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
@@ -16,6 +15,7 @@ use crate::layers::tiling::{TASK_TILES, Tile, Tiling};
 use crate::layers::transforms::{self, OUTPUTS, POINTS, POWERS, TAPS, plus};
 use crate::products::packed::Packed;
 use crate::products::panels::Panel;
+use crate::products::product::{Product, Rows};
 use crate::products::tile::{ROWS, Strip};
 use crate::runtime::lanes::{load, store};
 use crate::runtime::memory::Buffer;
@@ -24,8 +24,11 @@ use crate::runtime::threads::{self, Shared};
 
 const GAP: usize = 16; // floats between the points' matrices, which would otherwise compete for the same cache lines
 
-/// Returns whether the sums were finite. If not, they have spoilt their neighbours, and `out` is of no use.
-pub fn convolve(layer: &Tiling, packed: &Packed, bias: Option<&[f32]>, out: &mut [f32], then: &Program) -> bool {
+/// A tile's outputs all share the rounding error of its products. Where the squares of those add up to this many times
+/// the square of its smallest output, as beside a marker for missing data, the tile is summed again in the plain way.
+const MOST_CONTRAST: f32 = (1 << 24) as f32;
+
+pub fn convolve(layer: &Tiling, packed: &Packed, bias: Option<&[f32]>, out: &mut [f32], then: &Program) {
     let ([down, across], panels, threads) = (layer.sides, &packed.panels.list, threads::count());
     assert_eq!(out.len(), sizes::product(&[layer.image.shape()[0], down.outputs, across.outputs, packed.columns]));
     assert_eq!(packed.depth, down.taps * across.taps * layer.image.width());
@@ -34,17 +37,16 @@ pub fn convolve(layer: &Tiling, packed: &Packed, bias: Option<&[f32]>, out: &mut
         true => (bands, threads.div_ceil(bands).min(panels.len())),
         false => (bands.next_multiple_of(threads), 1),
     };
-    let (out, is_finite) = (Shared::new(out), AtomicBool::new(true));
+    let out = Shared::new(out);
     threads::for_each(bands * spans, &|number| {
         let rows = sizes::share(layer.tiles.div_ceil(ROWS), bands, number / spans);
         let tiles = (rows.start * ROWS..layer.tiles.min(rows.end * ROWS)).map(|tile| layer.tile(tile)).collect();
         let panels = &panels[sizes::share(panels.len(), spans, number % spans)];
         let task = Task { layer, tiles, packed, panels, bias, out: &out };
-        let finite = if down.points() == 1 { Run::<1>(&task).dispatch() } else { Run::<POINTS>(&task).dispatch() };
-        is_finite.fetch_and(finite, Relaxed);
+        let spoilt = if down.points() == 1 { Run::<1>(&task).dispatch() } else { Run::<POINTS>(&task).dispatch() };
+        task.tiles.iter().zip(spoilt).filter(|(_, spoilt)| *spoilt).for_each(|(tile, _)| task.sum_plainly(tile));
         task.finish(then);
     });
-    is_finite.into_inner()
 }
 
 /// Some tiles and some panels. Nothing else touches that part of the output.
@@ -76,14 +78,14 @@ impl Matrices {
     }
 }
 
-/// With so many points down a tile.
+/// With so many points down a tile. It tells for each tile whether its outputs are spoilt.
 struct Run<'a, const HEIGHT: usize>(&'a Task<'a>);
 
 impl<const HEIGHT: usize> SimdOp for Run<'_, HEIGHT> {
-    type Output = bool;
+    type Output = Vec<bool>;
 
     #[inline(always)]
-    fn eval<I: Isa>(self, isa: I) -> bool {
+    fn eval<I: Isa>(self, isa: I) -> Vec<bool> {
         let Task { layer: Tiling { pieces, image, sides, .. }, tiles, packed, panels, .. } = self.0;
         let (points, widest) = (HEIGHT * POINTS, packed.panels.list[0].stride);
         let size = pieces[0].1.len().next_multiple_of(isa.f32().len());
@@ -91,7 +93,7 @@ impl<const HEIGHT: usize> SimdOp for Run<'_, HEIGHT> {
         let mut inputs = Matrices::new(pieces.len() * points, tiles.len(), size);
         self.transform_inputs(isa, &zeros, &mut inputs);
         let rows: Vec<_> = (0..tiles.len()).map(|tile| tile * size).collect();
-        let (mut spare, mut is_finite) = (packed.spare(packed.depth), true);
+        let (mut spare, mut levels) = (packed.spare(packed.depth), vec![[0.0; 2]; tiles.len()]);
         for (number, panel) in panels.iter().enumerate() {
             let weights = packed.floats(panel, 0..packed.depth, &mut spare);
             let mut filters = Matrices::new(POINTS, size, panel.stride);
@@ -122,29 +124,24 @@ impl<const HEIGHT: usize> SimdOp for Run<'_, HEIGHT> {
                     }
                 }
             }
-            is_finite &= self.transform_products(isa, panel, &mut products);
+            self.transform_products(isa, panel, &mut products, &mut levels);
         }
-        is_finite
+        levels.iter().map(|&[loud, quiet]| !loud.is_finite() || loud > MOST_CONTRAST * quiet).collect()
     }
 }
 
 impl<const HEIGHT: usize> Run<'_, HEIGHT> {
     #[inline(always)]
     fn transform_inputs<I: Isa>(&self, isa: I, zeros: &[f32], inputs: &mut Matrices) {
-        let (ops, Tiling { image, sides: [down, across], pieces, .. }) = (isa.f32(), self.0.layer);
+        let (ops, layer @ Tiling { image, pieces, .. }) = (isa.f32(), self.0.layer);
         let (values, width, stride) = (image.values(), image.width(), inputs.stride);
         for (number, tile) in self.0.tiles.iter().enumerate() {
             for (k, (first, channels)) in pieces.iter().enumerate() {
                 let mut pixels = [[zeros.as_ptr(); POINTS]; HEIGHT];
                 for y in 0..HEIGHT {
-                    let row = (tile.corner[0] + (first[0] + y) * down.dilation).wrapping_sub(down.padding);
                     for x in 0..POINTS {
-                        let column = (tile.corner[1] + (first[1] + x) * across.dilation).wrapping_sub(across.padding);
-                        if row < down.size && column < across.size {
-                            let pixel = tile.image * down.size * across.size
-                                + row * down.strides[0]
-                                + column * across.strides[0];
-                            pixels[y][x] = values[pixel * width..][..width].as_ptr();
+                        if let Some(pixel) = layer.input(tile, first[0] + y, first[1] + x) {
+                            pixels[y][x] = values[pixel].as_ptr();
                         }
                     }
                 }
@@ -212,12 +209,13 @@ impl<const HEIGHT: usize> Run<'_, HEIGHT> {
         }
     }
 
-    /// Writes the outputs, and returns whether they are finite.
+    /// Writes the outputs, and adds to each tile's levels the squares of its products and of each channel's least output.
     #[inline(always)]
-    fn transform_products<I: Isa>(&self, isa: I, panel: &Panel, products: &mut Matrices) -> bool {
+    fn transform_products<I: Isa>(&self, isa: I, panel: &Panel, products: &mut Matrices, levels: &mut [[f32; 2]]) {
         let (ops, Task { layer, tiles, packed, bias, out, .. }) = (isa.f32(), self.0);
-        let (stride, mut faults) = (products.stride, ops.zero());
+        let stride = products.stride;
         for (number, tile) in tiles.iter().enumerate() {
+            let (mut loud, mut quiet) = (ops.zero(), ops.zero());
             for first in panel.columns.clone().step_by(ops.len()) {
                 let width = ops.len().min(panel.columns.end - first);
                 let from = products.at(0, number, first - panel.columns.start);
@@ -227,37 +225,72 @@ impl<const HEIGHT: usize> Run<'_, HEIGHT> {
                 };
                 let mut block = [[ops.zero(); POINTS]; OUTPUTS];
                 for x in 0..POINTS {
-                    let mut line = [ops.zero(); POINTS];
+                    let (mut line, mut squares) = ([ops.zero(); POINTS], ops.zero());
                     for y in 0..HEIGHT {
                         // SAFETY: there is a matrix for each point, with rows of whole vectors.
                         line[y] = unsafe { ops.load_ptr(from.add((y * POINTS + x) * stride)) };
+                        squares = ops.mul_add(line[y], line[y], squares);
                     }
+                    loud = ops.add(loud, squares);
                     let line = if HEIGHT > 1 { transforms::of_products(isa, line) } else { [line[0]; OUTPUTS] };
                     for y in 0..OUTPUTS.min(HEIGHT) {
                         block[y][x] = line[y];
                     }
                 }
+                let mut least = ops.splat(f32::MAX);
                 for y in 0..tile.counts[0] {
-                    let (line, mut fault) = (transforms::of_products(isa, block[y]), ops.zero());
+                    let line = transforms::of_products(isa, block[y]);
                     for x in (0..OUTPUTS).filter(|&x| x < tile.counts[1]) {
                         let start = layer.output(tile, y, x) * packed.columns + first;
-                        fault = plus(isa, fault, 0.0, line[x]);
+                        let output = ops.add(line[x], bias);
+                        least = ops.min(least, ops.mul(output, output));
                         // SAFETY: these floats lie in this task's part.
-                        unsafe { store(isa, ops.add(line[x], bias), out.pointer(start..start + width), width) };
+                        unsafe { store(isa, output, out.pointer(start..start + width), width) };
                     }
-                    faults = ops.add(faults, fault);
                 }
+                quiet = ops.add(quiet, least);
             }
+            levels[number] = [levels[number][0] + ops.sum(loud), levels[number][1] + ops.sum(quiet)];
         }
-        ops.sum(faults) == 0.0
     }
 }
 
 impl Task<'_> {
+    fn columns(&self) -> Range<usize> {
+        self.panels[0].columns.start..self.panels[self.panels.len() - 1].columns.end
+    }
+
+    /// Writes a tile's outputs again, each from its own window alone.
+    fn sum_plainly(&self, tile: &Tile) {
+        let (Task { layer, packed, bias, .. }, [down, across]) = (self, self.layer.sides);
+        let (values, width, columns) = (layer.image.values(), layer.image.width(), self.columns());
+        let pairs = |[height, width]: [usize; 2]| (0..height).flat_map(move |y| (0..width).map(move |x| (y, x)));
+        let count = tile.counts[0] * tile.counts[1];
+        let (mut patches, mut sums) = (vec![0.0; count * packed.depth], vec![0.0; count * packed.columns]);
+        for ((y, x), patch) in pairs(tile.counts).zip(patches.chunks_mut(packed.depth)) {
+            for (i, j) in pairs([down.taps, across.taps]) {
+                if let Some(pixel) = layer.input(tile, y + i, x + j) {
+                    let tap = i * down.strides[2] + j * across.strides[2];
+                    patch[tap * width..][..width].copy_from_slice(&values[pixel]);
+                }
+            }
+        }
+        let rows = Rows::new(&patches, vec![(count, [packed.depth as isize])], &[0], packed.depth);
+        // SAFETY: the sums are this task's own.
+        unsafe {
+            Product { rows: &rows, packed, bias: *bias }.rows(0..count, &Shared::new(&mut sums), 0, packed.columns)
+        };
+        for ((y, x), sums) in pairs(tile.counts).zip(sums.chunks(packed.columns)) {
+            let start = layer.output(tile, y, x) * packed.columns;
+            // SAFETY: it is this task's piece of one of its pixels.
+            unsafe { self.out.part(start + columns.start..start + columns.end) }
+                .copy_from_slice(&sums[columns.clone()]);
+        }
+    }
+
     /// Runs the program on the task's part of the output.
     fn finish(&self, then: &Program) {
-        let ([first, ..], [.., last], columns) = (self.panels, self.panels, self.packed.columns) else { return };
-        let (left, right) = (first.columns.start, last.columns.end);
+        let (Range { start: left, end: right }, columns) = (self.columns(), self.packed.columns);
         let across = self.layer.sides[1];
         let pixels_touch = right - left == columns && across.dilation == 1 && across.strides[1] == 1;
         for tile in &self.tiles {

@@ -47,3 +47,18 @@ fn a_number_that_is_not_finite_reaches_only_its_own_windows() {
         assert_close(actual, module::conv2d(x, weight.clone(), None, options.clone()));
     }
 }
+
+#[test]
+fn a_loud_pixel_reaches_only_its_own_windows() {
+    for_each_case(|random| {
+        let (kernel, [y, x]) = ([[3, 3], [1, 3], [5, 1], [3, 7]][random.0.usize(..4)], random.sizes([15, 15]));
+        let options = ConvOptions::new([1; 2], kernel.map(|taps| taps / 2), [1; 2], 1);
+        let (weight, image) = (random.tensor([80, 64, kernel[0], kernel[1]]) / 24, random.tensor([1, 64, 16, 16]));
+        let image = (image * random.0.u8(..2)).slice_fill(s![.., .., y, x], [-9999.0, -1e9, 1e30][random.0.usize(..3)]);
+        let [rows, columns] = [(y, kernel[0] / 2), (x, kernel[1] / 2)]
+            .map(|(at, reach)| at.saturating_sub(reach)..16.min(at + reach + 1));
+        let others = |all: Tensor<4>| all.slice_fill(s![.., .., rows.clone(), columns.clone()], 0);
+        let actual = kernels::conv2d(image.clone(), weight.clone(), None, options.clone()).eval();
+        assert_close(others(actual), others(module::conv2d(image, weight, None, options)));
+    });
+}
