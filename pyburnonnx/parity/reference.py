@@ -1,4 +1,4 @@
-"""onnxruntime, whose results are the right ones."""
+"""onnxruntime, whose results are the right ones once its known faults are patched."""
 
 import os
 from collections.abc import Mapping
@@ -6,12 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from onnx import ModelProto
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, load_model
 
 from pyburnonnx.errors import ReferenceRunError, printable
 from pyburnonnx.frontend.load import ModelSource
 from pyburnonnx.frontend.tensors import mapped
 from pyburnonnx.ir.dtypes import Array
+from pyburnonnx.parity.equivalents import depends_on_threads, equivalent_of
 from pyburnonnx.parity.values import Values
 
 SILENT = 4
@@ -28,6 +30,7 @@ class Reference:
         options.intra_op_num_threads = thread_count()
         if not optimised:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            source, data_folder = _patched(source, data_folder, options)
         if data_folder:
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(data_folder))
             self._data = _linked_data(source, data_folder)  # it must outlive the session
@@ -48,6 +51,22 @@ class Reference:
             return dict(zip(self._names, self._session.run(None, dict(inputs))))
         except Exception as error:
             raise ReferenceRunError(f"onnxruntime cannot run the model: {_cause(error)}") from error
+
+
+def _patched(
+    source: ModelSource, data_folder: Path | None, options: onnxruntime.SessionOptions
+) -> tuple[ModelSource, Path | None]:
+    """A model that onnxruntime computes rightly with `options`, and the folder of its external data."""
+    try:
+        model = source if isinstance(source, ModelProto) else load_model(source, "protobuf", load_external_data=False)
+        equivalent = equivalent_of(model)
+    except (DecodeError, LookupError, OSError, TypeError, ValueError):
+        return source, data_folder  # onnxruntime says what makes it invalid
+    if depends_on_threads(model):
+        options.intra_op_num_threads = 1
+    if equivalent is None:
+        return source, data_folder
+    return equivalent, data_folder if isinstance(source, ModelProto) else Path(source).parent
 
 
 def _linked_data(model: ModelSource, folder: Path) -> dict[str, Array]:
