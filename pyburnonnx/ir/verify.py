@@ -142,10 +142,17 @@ def _one_dtype(tensors: Iterable[Tensor | None]) -> bool:
     return len({x.dtype.on_device for x in tensors if x is not None}) == 1
 
 
+def _can_meet(x: Tensor, other: Tensor) -> bool:
+    """A product reads a weight or a cache of 16 bits as it is."""
+    return _one_dtype([x, other]) or (x.dtype is F32 and other.dtype.is_half)
+
+
 def _operands_fit(op: Op, node: Node) -> bool:
     match op:
-        case ops.Binary(_, left, Tensor() as right) | ops.MatMul(left, right):
+        case ops.Binary(_, left, Tensor() as right):
             return _type(left) == _type(right)
+        case ops.MatMul(left, right):
+            return _can_meet(left, right) and left.rank == right.rank
         case ops.Concat(parts, axis):
             return len(set(map(_type, parts))) == 1 and axis < parts[0].rank
         case ops.MaskFill(x, mask):
@@ -158,7 +165,7 @@ def _operands_fit(op: Op, node: Node) -> bool:
             return 0 <= axis < x.rank and indices.dtype.is_int
         case ops.Attention(query, key, value, bias):
             tensors = [x for x in (query, key, value, bias) if x is not None]
-            return _one_dtype(tensors) and all(x.rank == 4 for x in tensors)
+            return _one_dtype([query, bias]) and all(_can_meet(query, x) and x.rank == 4 for x in tensors)
         case layers.Layer(x):
             rank = (
                 2
@@ -168,9 +175,9 @@ def _operands_fit(op: Op, node: Node) -> bool:
                 else 1
             )
             main, *vectors = op.weights.values()
-            is_widened = x.dtype is F32 and main.dtype.is_half  # the kernels read such weights as they are
             return (
-                _one_dtype([main if is_widened else x, main, *vectors])
+                _can_meet(x, main)
+                and _one_dtype([main, *vectors])
                 and _rank(main) == rank
                 and all(_rank(v) == 1 for v in vectors)
             )

@@ -17,6 +17,7 @@ from pyburnonnx.passes.simplify.forests import walk_with_helper, walk_with_kerne
 from pyburnonnx.passes.simplify.halves import compute_in_f32
 from pyburnonnx.passes.simplify.integers import keep_integers
 from pyburnonnx.passes.simplify.late_attention import drop_causal_masks, fuse_attention
+from pyburnonnx.passes.simplify.narrow_products import keep_operands_narrow
 from pyburnonnx.passes.simplify.near_misses import near_misses
 from pyburnonnx.passes.simplify.once import can_keep_decoded, decode_once
 from pyburnonnx.passes.simplify.recurrences import fuse_recurrences
@@ -87,6 +88,11 @@ def optimise(body: Block, settings: Settings) -> Findings:
 def structure(body: Block, settings: Settings) -> Tree | Layout:
     """Make the tree of modules, which fixes every key."""
     tree = _layout_1(body, settings) if settings.weights_layout == 1 else _layout_2(body, settings)
+    with building(settings):
+        compute_in_f32(body)
+        for block in () if settings.kernels else every_block(body):  # the kernels fuse attention first
+            keep_operands_narrow(block)
+    _check(body, "widening halves")
     if settings.simplify and not settings.kernels:
         for block in every_block(body):
             walk_with_helper(block)
@@ -133,10 +139,10 @@ def fuse(body: Block, tree: Tree | Layout, settings: Settings, growing: Containe
     """Prepare for the kernels. These passes work inside one module, so they move no key."""
     with building(settings):
         for block in every_block(body):
-            compute_in_f32(block)
             if settings.simplify:
                 fuse_attention(block)
-    _check(body, "widening halves and fusing attention")
+            keep_operands_narrow(block)
+    _check(body, "fusing attention and keeping operands narrow")
     for block in every_block(body):
         grow_in_place(block, growing)
         share_heads(block)

@@ -7,7 +7,7 @@ from pyburnonnx.errors import UsageError
 from pyburnonnx.ir.graph import Argument, Node, Op
 from pyburnonnx.ir.values import Tensor
 from pyburnonnx.settings import BurnVersion, Settings
-from pyburnonnx.targets import burn, burn21, flex, kernels, literals, loops, narrow
+from pyburnonnx.targets import burn, burn21, flex, halves, kernels, literals, loops, narrow
 from pyburnonnx.targets.expression import Expression, Outputs, declared
 from pyburnonnx.targets.library import library
 
@@ -28,12 +28,13 @@ class Target:
         self.renamed = burn21.RENAMED if self.generic else {}
         self.needs: set[str] = set()
         # The first of these that has a spelling for an operation wins; Burn 0.22 has one for all.
-        self._overrides: list[Override] = [loops, kernels, flex] if settings.kernels else [loops, flex]
-        self._overrides.append(burn21 if self.generic else narrow)
+        self._overrides: list[Override] = [loops, kernels] if settings.kernels else [loops]
+        self._overrides += [halves, flex, burn21 if self.generic else narrow]
 
     def spell(self, node: Node) -> Expression:
         spellings = (override.spell(node.op, node.outputs) for override in self._overrides)
         expression = next(filter(None, spellings), None) or burn.spell(node.op, node.outputs)
+        expression = halves.wrapping(expression, node.op)
         return self._noted(expression if self.generic else narrow.wrapping(expression, node.op, node.outputs))
 
     def call_layer(self, node: Node, field: str) -> Expression:

@@ -65,7 +65,7 @@ class Scores:
         return total
 
 
-def _unscaled(graph: Rewriter, x: Tensor) -> tuple[Tensor, float]:
+def unscaled(graph: Rewriter, x: Tensor) -> tuple[Tensor, float]:
     """`x` as a tensor times a number."""
     scale = 1.0
     while graph.can_absorb(x) and (step := binary(x, "mul", "div")):
@@ -79,7 +79,7 @@ def _unscaled(graph: Rewriter, x: Tensor) -> tuple[Tensor, float]:
 
 
 def _scores(graph: Rewriter, x: Tensor, biases: int = MOST_BIASES) -> Scores | None:
-    x, scale = _unscaled(graph, x)
+    x, scale = unscaled(graph, x)
     if not graph.can_absorb(x):
         return None
     if isinstance(x.op, MatMul):
@@ -113,7 +113,7 @@ def attention(graph: Rewriter, y: Tensor) -> Value | None:
         return None
     if (scores := _scores(graph, softmax.x)) is None or _is_broadcast(scores.product, weights):
         return None
-    (query, query_scale), (key, key_scale) = _unscaled(graph, scores.query), _unscaled(graph, scores.key)
+    (query, query_scale), (key, key_scale) = unscaled(graph, scores.query), unscaled(graph, scores.key)
     bias = scores.bias()
     if isinstance(bias, Tensor):
         bias.hint = bias.hint or "mask"

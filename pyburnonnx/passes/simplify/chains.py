@@ -11,6 +11,7 @@ from pyburnonnx.ir.graph import Block, Node, Op, Variable, variables
 from pyburnonnx.ir.layers import Conv, ConvTranspose, GroupNorm, Linear
 from pyburnonnx.ir.levels import Quantize
 from pyburnonnx.ir.ops import Binary, Clamp, LeakyRelu, PackedLinear, Pool, QuantizedLinear, Standardize, Unary
+from pyburnonnx.ir.scalars import Scalar
 from pyburnonnx.ir.values import Tensor
 
 LONGEST_CHAIN = 48  # steps
@@ -42,6 +43,8 @@ def _is_tiny(x: Tensor) -> bool:
 
 
 def _is_step(op: Op) -> bool:
+    if any(isinstance(x, Scalar) and x.dtype.is_half for x in op.operands()):
+        return False  # a chain takes only f32
     match op:
         case Unary(function):
             return function in UNARY_STEPS

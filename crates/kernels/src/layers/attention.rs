@@ -10,6 +10,7 @@ use crate::products::packed::Packed;
 use crate::products::product::{Product, Rows};
 use crate::products::vectors::Matrix;
 use crate::runtime::array::{Array, broadcast_shape, integers};
+use crate::runtime::halves::matrices;
 use crate::runtime::memory::Buffer;
 use crate::runtime::sizes;
 use crate::runtime::threads::{self, Shared};
@@ -19,7 +20,8 @@ const FEW_QUERIES: usize = 3; // for which keys and values are not packed
 
 /// Scaled dot-product attention over `[batch, heads, length, size]`.
 ///
-/// If keys and values have fewer heads than the queries, each serves that many consecutive ones.
+/// If keys and values have fewer heads than the queries, each serves that many consecutive ones. They may be
+/// narrower than the queries, and are then widened as they are read.
 pub fn attend(query: Tensor<4>, key: Tensor<4>, value: Tensor<4>, bias: Option<Tensor<4>>, scale: f64) -> Tensor<4> {
     either([query, key, value], bias, Scoring { scale, masks: false, zeroes_nan: false })
 }
@@ -103,7 +105,7 @@ fn either(operands: [Tensor<4>; 3], bias: Option<Tensor<4>>, scoring: Scoring) -
     let group = group_size(operands.each_ref().map(|x| x.dims()[1]));
     let [query, key, value] = operands;
     let [key, value] = [key, value].map(|x| with_repeated_heads(x, group));
-    let mut scores = burn_matmul(query, key.transpose()) * scoring.scale;
+    let mut scores = burn_matmul(query * scoring.scale, key.transpose());
     if let Some(bias) = bias {
         scores = scores + bias.clone();
         // Burn cannot expand to a size of 0.
@@ -120,7 +122,7 @@ fn either(operands: [Tensor<4>; 3], bias: Option<Tensor<4>>, scoring: Scoring) -
 }
 
 fn on_arrays([query, key, value]: &[Tensor<4>; 3], mask: Mask, scoring: Scoring) -> Option<Tensor<4>> {
-    let [query, key, value] = [Array::of(query)?, Array::of(key)?, Array::of(value)?];
+    let [query, key, value] = [Array::of(query)?, matrices(key)?, matrices(value)?];
     let group = group_size([&query, &key, &value].map(|x| x.shape()[1]));
     let (length, depth, keys, width) = (query.shape()[2], query.width(), key.shape()[2], value.width());
     let front = broadcast_shape(&[query.shape()[0], query.shape()[1] / group], key.shape())?;

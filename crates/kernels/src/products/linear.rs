@@ -8,7 +8,7 @@ use crate::fusion::term::Term;
 use crate::products::packed::Packed;
 use crate::products::product::{Product, Rows};
 use crate::runtime::array::{Array, broadcast_shape, floats};
-use crate::runtime::halves::widened_optional;
+use crate::runtime::halves::{matrices, widened_optional};
 use crate::runtime::threads::{self, Shared};
 use crate::runtime::views::reshape;
 
@@ -55,17 +55,18 @@ pub fn product_term(packed: Packed, x: Array, bias: Option<Array>) -> Term {
     })
 }
 
-/// The product of two batches of matrices, which broadcast.
+/// The product of two batches of matrices, which broadcast. `b` may be narrower than `a`.
 pub fn matmul<const D: usize>(a: Tensor<D>, b: Tensor<D>) -> Tensor<D> {
-    let fast = || batched(Array::of(&a)?, Array::of(&b)?);
+    let fast = || batched(Array::of(&a)?, matrices(&b)?);
     fast().map_or_else(|| burn_matmul(a, b), Array::into_tensor)
 }
 
-/// Burn's product reads out of bounds on an empty batch.
+/// Burn's product reads out of bounds on an empty batch. A narrow `b` that is larger than `a` is not cast.
 pub fn burn_matmul<const D: usize>(a: Tensor<D>, b: Tensor<D>) -> Tensor<D> {
     let (left, right, axes) = (a.dims(), b.dims(), D.saturating_sub(2));
     if !left[..axes].contains(&0) && !right[..axes].contains(&0) {
-        return a.matmul(b);
+        let b = if b.shape().num_elements() > a.shape().num_elements() { b } else { b.cast(a.dtype()) };
+        return in_type_of(b, a, Tensor::matmul);
     }
     let batch = broadcast_shape(&left[..axes], &right[..axes]).filter(|_| left[axes + 1] == right[axes]);
     let batch = batch.unwrap_or_else(|| panic!("cannot multiply {left:?} by {right:?}"));

@@ -38,8 +38,11 @@ pub struct Blocks {
 }
 
 impl Packed {
-    /// Of the matrix in the last two axes that starts at `start`. No panel spans two groups of columns.
+    /// Of the matrix in the last two axes that starts at `start`. It may be narrow. No panel spans two groups of columns.
     pub fn new(x: &Array, start: usize, groups: usize) -> Self {
+        if x.0.dtype() != DType::F32 {
+            return Self::new(&halves::widened_matrix(x, start), 0, groups);
+        }
         let placement = Placement::new(start, x.axes().skip(x.rank() - 2));
         Self::of_floats(Arc::new(Panels::new(x.storage(), &placement, groups, Buffer::new)), DType::F32)
     }

@@ -1,12 +1,16 @@
 //! Products of one vector with a matrix that is read where it lies. For so little work, packing would cost the most.
 
+use std::ops::Range;
+
+use burn::tensor::DType;
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
 use crate::runtime::array::Array;
+use crate::runtime::halves::widen_rows;
 use crate::runtime::lanes::load;
 
-/// One of the matrices in the last two axes of an array.
+/// Rows of f32.
 #[derive(Clone, Copy)]
 pub struct Matrix<'a> {
     storage: &'a [f32],
@@ -20,14 +24,16 @@ impl<'a> Matrix<'a> {
         matches!(x.strides(), &[.., stride, 1] if stride >= 0)
     }
 
-    pub fn new(x: &'a Array, start: usize) -> Self {
+    /// Some rows of the matrix in the last two axes that begins at `start`. Narrow ones are widened in `spare`.
+    pub fn new(x: &'a Array, start: usize, rows: Range<usize>, spare: &'a mut Vec<f32>) -> Self {
         assert!(Self::can_read(x));
-        Self { storage: &x.storage()[start..], stride: x.strides()[x.rank() - 2] as usize, width: x.width() }
-    }
-
-    /// The rows from this one on.
-    pub fn skip(self, row: usize) -> Self {
-        Self { storage: &self.storage[row * self.stride..], ..self }
+        let (stride, width) = (x.strides()[x.rank() - 2] as usize, x.width());
+        if x.0.dtype() == DType::F32 {
+            return Self { storage: &x.storage()[start + rows.start * stride..], stride, width };
+        }
+        spare.resize(rows.len() * width, 0.0);
+        widen_rows(x, start + rows.start * stride, spare);
+        Self { storage: spare, stride: width, width }
     }
 
     #[inline(always)]

@@ -59,6 +59,35 @@ pub fn widened_buffer(x: FlexTensor) -> Option<Array> {
     }))
 }
 
+/// Matrices in f32, f16 or bf16, such as a cache. Of a narrow array, only the layout is used as such.
+pub fn matrices<const D: usize>(x: &Tensor<D>) -> Option<Array> {
+    floats(x).filter(|x| matches!(x.dtype(), DType::F32 | DType::F16 | DType::BF16)).map(Array)
+}
+
+/// Sets `out` to the rows of narrow [`matrices`] from the one that begins at `start`.
+pub fn widen_rows(x: &Array, start: usize, out: &mut [f32]) {
+    let (&[.., down, across], bits) = (x.strides(), cast_slice::<_, u16>(x.0.bytes())) else { unreachable!() };
+    for (row, out) in (0..).zip(out.chunks_mut(x.width())) {
+        let first = start.wrapping_add_signed(row * down);
+        if across == 1 {
+            widen(x.0.dtype(), &bits[first..][..out.len()], out);
+        } else {
+            let places = (0..out.len() as isize).map(|k| first.wrapping_add_signed(k * across));
+            widen(x.0.dtype(), &places.map(|place| bits[place]).collect::<Vec<_>>(), out);
+        }
+    }
+}
+
+/// The one of narrow [`matrices`] that begins at `start`, in the order in which it lies in memory.
+pub fn widened_matrix(x: &Array, start: usize) -> Array {
+    let last = x.rank() - 1;
+    if x.strides()[last - 1] == 1 && x.strides()[last] != 1 {
+        let swapped: Vec<_> = (0..last - 1).chain([last, last - 1]).collect();
+        return widened_matrix(&x.clone().permute(&swapped), start).permute(&[1, 0]);
+    }
+    Array::new(&x.shape()[last - 1..], |out| widen_rows(x, start, out))
+}
+
 /// [`widened`]; `None` only if there is a tensor and it gives no array.
 pub fn widened_optional<const D: usize>(x: &Option<Tensor<D>>) -> Option<Option<Array>> {
     x.as_ref().map_or(Some(None), |x| widened(x).map(Some))

@@ -39,6 +39,24 @@ fn weights_in_half_precision() {
     });
 }
 
+#[test]
+fn caches_in_half_precision() {
+    for_each_case(|random| {
+        let ([heads, queries, keys, depth], dtype) = (random.sizes([3, 9, 130, 40]), HALVES[random.0.usize(..2)]);
+        let query = random.tensor([2, 2 * heads, queries, depth]);
+        let [key, value] = [(); 2].map(|_| match random.0.usize(..3) {
+            0 => random.tensor([2, heads, depth, keys]).cast(dtype).transpose(),
+            1 => random.tensor([2, heads, keys, depth]).cast(dtype).flip([2, 3]),
+            _ => random.tensor([2, heads, keys + 2, depth]).cast(dtype).narrow(2, 1, keys),
+        });
+        let [wide_key, wide_value] = [&key, &value].map(|x| x.clone().cast(DType::F32));
+        let expected = kernels::attend(query.clone(), wide_key.clone(), wide_value, None, 0.3);
+        assert_close(kernels::attend(query.clone(), key.clone(), value, None, 0.3), expected);
+        let query = query.narrow(1, 0, heads);
+        assert_close(kernels::matmul(query.clone(), key.transpose()), query.matmul(wide_key.transpose()));
+    });
+}
+
 struct Blocks {
     weight: Tensor<3, Int>,
     scales: Tensor<2>,
