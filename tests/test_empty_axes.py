@@ -1,4 +1,4 @@
-"""Norms and layers take an empty batch, with and without the kernels."""
+"""Operators take an empty batch, and where ONNX allows it other empty axes, with and without the kernels."""
 
 from dataclasses import replace
 
@@ -24,6 +24,16 @@ LAYERS = [
     row("AveragePool", IMAGE, kernel_shape=[2, 2]),
     row("MatMul", IMAGE, normal(6, 3)),
 ]
+TWICE = [1.0, 1, 2, 2]
+ON_ANY_AXIS = [
+    row("Hardmax", IMAGE, axis=1),
+    row("Hardmax", IMAGE, axis=2, opset=11),
+    row("LRN", IMAGE, size=3),
+    row("Resize", IMAGE, None, TWICE, coordinate_transformation_mode="asymmetric", nearest_mode="floor"),
+    row("Resize", IMAGE, None, TWICE, mode="linear"),
+    row("Resize", IMAGE, None, [1, 1, 1.5, 0.5], mode="cubic"),
+    row("Resize", IMAGE, None, [1, 1, 1.5, 0.5]),
+]
 
 
 def both_ways(entry):
@@ -42,6 +52,7 @@ def emptied(entry, axis, output_axis):
 CASES = [
     *(case for entry in NORMS + LAYERS for case in emptied(entry, 0, 0)),
     *(case for entry in NORMS for case in emptied(entry, 2, 2)),
+    *(case for entry in ON_ANY_AXIS for axis in (1, 2) for case in emptied(entry, axis, axis)),
     *emptied(row("LSTM", STEPS, normal(1, 8, 5), normal(1, 8, 2), hidden_size=2), 1, 2),
     *emptied(row("GRU", STEPS, normal(1, 6, 5), normal(1, 6, 2), hidden_size=2), 0, 0),
     *(case for entry in NORMS for case in both_ways(entry)),

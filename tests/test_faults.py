@@ -9,7 +9,7 @@ import pyburnonnx
 from pyburnonnx import CustomOp
 from tests.support.batch import agreement_test
 from tests.support.layouts import columns
-from tests.support.models import Case, normal, parse
+from tests.support.models import Case, normal, parse, row
 
 
 def strided_length(name, middle):
@@ -19,14 +19,34 @@ def strided_length(name, middle):
     return Case(name, parse(f"(float[1, 3, n] x) => (float[] y) {{ {body} }}", **weights), {"x": normal(1, 3, 9)})
 
 
-def attention(name, steps, key=None, **weights):
+def attention(name, steps, key=None, weighing="w = Softmax(scores)", **weights):
     ports = "(float[1, 2, 3, 4] q, float[1, 2, 5, 4] k, float[1, 2, 5, 4] v, bool[1, 1, 3, 5] hidden) => (float[] y)"
-    body = f"t = Transpose<perm=[0, 1, 3, 2]>(k) s0 = MatMul(q, t) {steps} w = Softmax(scores) y = MatMul(w, v)"
+    body = f"t = Transpose<perm=[0, 1, 3, 2]>(k) s0 = MatMul(q, t) {steps} {weighing} y = MatMul(w, v)"
     hidden = np.arange(5).reshape(1, 1, 1, 5) > np.arange(1, 4).reshape(3, 1)
     inputs = {"q": normal(1, 2, 3, 4), "k": normal(1, 2, 5, 4), "v": normal(1, 2, 5, 4), "hidden": hidden}
     if key is not None:
         inputs["k"][:, :, 4] = key
     return Case(name, parse(f"{ports} {{ {body} }}", **{k: np.float32(x) for k, x in weights.items()}), inputs)
+
+
+def not_finite(entry, *places, stored=()):
+    """`entry`, with each kind of value that is not finite at these places of its first input."""
+    entry.inputs[0].flat[list(places)] = [-np.inf, np.inf, np.nan]
+    return entry.case(f"{entry.op}_of_{entry.inputs[0].dtype}_{len(entry.inputs)}", stored)
+
+
+def far_from_zero():
+    """Its values are whole eighths, so that their mean is exact in any order."""
+    x = np.float32(1000 + np.round(normal(1, 2, 8, 8) * 8) / 8)
+    return row("MeanVarianceNormalization", x).case("normalised_far_from_zero")
+
+
+def loud_pixel():
+    image = normal(1, 64, 12, 12)
+    image[0, :, 5, 5] = -1e9
+    body = "c = Conv<pads=[1, 1, 1, 1]>(x, w) y = Slice(c, start, stop, rows)"
+    weights = {"w": normal(64, 64, 3, 3) / 24, "start": [7], "stop": [12], "rows": [2]}
+    return Case("loud_pixel", parse(f"(float[1, 64, 12, 12] x) => (y) {{ {body} }}", **weights), {"x": image})
 
 
 def scaled(count):
@@ -57,6 +77,7 @@ ADDED = "bias = Where(hidden, lowest, zero) scores = Add(s0, bias)"
 # No query sees a key, so each takes the mean of all values.
 LAYERED = """a = Greater(above, zero) bias = Where(a, lowest, zero) s1 = Add(s0, bias)
     seen = Not(hidden) all = Or(seen, hidden) scores = Where(all, lowest, s1)"""
+GUARDED = "p = Softmax(scores) bad = IsNaN(p) w = Where(bad, zero, p)"
 CASES = [
     strided_length("length_for_a_reshape", "m = MatMul(s, w) y = Unsqueeze(m, one)"),
     strided_length("length_for_two_reshapes", "u = Unsqueeze(s, one) m = MatMul(u, w) y = Squeeze(m, one)"),
@@ -71,6 +92,15 @@ CASES = [
     attention(
         "a_mask_selects_over_an_added_one", LAYERED, lowest=np.finfo(np.float32).min, zero=0, above=[1, 0, 0, 0, 1]
     ),
+    attention("a_guard_zeroes_every_nan", ADDED, np.nan, GUARDED, lowest=-np.inf, zero=0),
+    not_finite(row("Pow", normal(80), 0.5), 0, 1, 2, stored=[1]),
+    not_finite(row("Gelu", normal(2000)), 0, 1, 2),
+    not_finite(row("Clip", normal(80), 0.5), 0, 1, 2),
+    not_finite(row("Clip", normal(80), None, 0.5), 0, 1, 2),
+    not_finite(row("Clip", normal(80, dtype=np.float16), np.float16(0.5)), 0, 1, 2, stored=[1]),
+    not_finite(row("GridSample", normal(1, 2, 3, 3), normal(1, 6, 6, 2) * 2), 0, 8, 9),
+    far_from_zero(),
+    loud_pixel(),
     suppression(),
     joined(300),
     columns(450),

@@ -25,7 +25,7 @@ def nodes_of(function: FunctionProto) -> list[NodeProto]:
         case "", "Shrink":
             return _parsed(SHRINK)
         case "", "MeanVarianceNormalization" if "epsilon" not in function.attribute:
-            return _in_any_float_type(_copied(function), function.input[0], function.output[0])
+            return _in_any_float_type(_centring_first(_copied(function)), function.input[0], function.output[0])
         case "", "CenterCropPad":
             return _with_input_as_i64(_copied(function), function.input[1])
         case "", "Attention":
@@ -67,6 +67,27 @@ def _with_operands_alike(nodes: list[NodeProto], op: str) -> list[NodeProto]:
             mended.append(helper.make_node("CastLike", [right, left], [node.input[1]]))
         mended.append(node)
     return mended
+
+
+def _centring_first(nodes: list[NodeProto]) -> list[NodeProto]:
+    """ONNX's variance is a difference of squares, which loses all digits if the mean is large.
+
+    This centres twice, the second time to remove what rounding has left of the mean.
+    """
+    means = next(node for node in nodes if node.op_type == "ReduceMean")
+    axes = "(%s, axes)" if len(means.input) > 1 else "<axes: ints = @axes> (%s)"
+    steps = f"""
+        mean = ReduceMean {axes % "X"}
+        rough = Sub (X, mean)
+        rest = ReduceMean {axes % "rough"}
+        centred = Sub (rough, rest)
+        squares = Pow (centred, Exponent)
+        variance = ReduceMean {axes % "squares"}
+        deviation = Sqrt (variance)
+        spread = Add (deviation, Epsilon)
+        Y = Div (centred, spread)
+    """
+    return [*(node for node in nodes if node.op_type == "Constant"), *_parsed(steps)]
 
 
 def _in_any_float_type(nodes: list[NodeProto], given: str, result: str) -> list[NodeProto]:

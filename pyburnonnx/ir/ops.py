@@ -77,6 +77,25 @@ class Binary(Op):
     def name(self) -> str:
         return self.function
 
+    @property
+    def may_divide_by_zero(self) -> bool:
+        """Whether it divides integers by a tensor that may hold a 0."""
+        if self.function not in ("div", "remainder") or not (isinstance(x := self.right, Tensor) and x.dtype.is_int):
+            return False
+        while isinstance(x.op, Reshape):
+            x = x.op.x
+        return x.constant is None or not x.constant.array.all()
+
+
+@dataclass(frozen=True, eq=False)
+class HalfPower(Unary):
+    """A square root, except that it takes -∞ to ∞."""
+
+
+@dataclass(frozen=True, eq=False)
+class OneSidedClip(Binary):
+    """A maximum or a minimum, which on the other side also takes an infinity to the last finite number."""
+
 
 @dataclass(frozen=True, eq=False)
 class Clamp(Op):

@@ -145,7 +145,12 @@ def log_softmax(x: Value, *, axis: int = -1) -> Value:
 @operator("Hardmax")
 def hardmax(x: Value, *, axis: int = -1) -> Value:
     axis = x.axis(axis)
-    return cast(equal(positions(x, axis), arg_extreme("argmax", x, axis)), x.dtype)
+    places = positions(x, axis)
+    if isinstance(x.shape[axis], int):
+        best = arg_extreme("argmax", x, axis)
+    else:
+        best = call("argmax_or_zero", x, axis, shape=x.shape_with(axis, 1), dtype=I64)
+    return cast(equal(places, best), x.dtype)
 
 
 @operator("OverFlattenedAxes", domain=LEGACY, precise=True)

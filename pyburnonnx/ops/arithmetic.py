@@ -6,11 +6,12 @@ from collections.abc import Callable
 import numpy as np
 
 from pyburnonnx.algebra import pointwise as each
-from pyburnonnx.algebra.homes import known
+from pyburnonnx.algebra.homes import apply, device, known
 from pyburnonnx.algebra.movement import along, reshape, with_rank
 from pyburnonnx.algebra.pointwise import Unary, cast, where, widened
 from pyburnonnx.frontend.opsets import LEGACY
 from pyburnonnx.ir.dtypes import F32, F64
+from pyburnonnx.ir.ops import Binary, HalfPower, OneSidedClip
 from pyburnonnx.ir.values import Tensor, Value
 from pyburnonnx.ops import check
 from pyburnonnx.ops.registry import one_of, operator
@@ -114,9 +115,15 @@ def power(base: Value, exponent: Value) -> Value:
         if fixed in range(1, LARGEST_POWER_BY_PRODUCTS + 1):
             return with_rank(_by_products(base, int(fixed)), rank)
         if fixed == 0.5 and base.dtype.is_float:
-            return with_rank(each.sqrt(base), rank)
+            return with_rank(_half_power(base), rank)
     wide = widened(base) if base.dtype.is_float else cast(base, F64)
     return cast(each.powf(wide, cast(exponent, wide.dtype)), base.dtype)
+
+
+def _half_power(x: Value) -> Value:
+    if known(x) is None:
+        return apply(HalfPower("sqrt", device(x)), x)
+    return Unary("half_power", lambda a: np.where(a == -np.inf, -a, np.sqrt(a)))(x)
 
 
 def _by_products(x: Value, exponent: int) -> Value:
@@ -171,11 +178,20 @@ def clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value
     check.count("max", high, 1)
     low, high = (None if limit is None else cast(reshape(limit, ()), x.dtype) for limit in (low, high))
     limits_are_known = all(limit is None or known(limit) is not None for limit in (low, high))
-    if x.dtype in (F32, F64) and limits_are_known and (isinstance(x, Tensor) or known(x) is not None):
-        # A missing limit is the last finite number, so it clips an infinity. Here that takes no further step.
+    takes_one_step = x.dtype in (F32, F64) and limits_are_known and (isinstance(x, Tensor) or known(x) is not None)
+    # A missing limit is the last finite number, so it clips an infinity.
+    if takes_one_step or (x.dtype.is_half and low is None and high is None):
         lowest, highest = x.dtype.limits
         return each.clip(x, lowest if low is None else low, highest if high is None else high)
-    return each.clip(x, low, high)
+    y = each.clip(x, low, high)
+    if (
+        x.dtype.is_float
+        and (low is None) != (high is None)
+        and isinstance(y, Tensor)
+        and isinstance(step := y.op, Binary)
+    ):
+        return apply(OneSidedClip(step.function, step.left, step.right), y)
+    return y
 
 
 @operator("Where")

@@ -159,5 +159,6 @@ def lp_normalization(x: Value, *, axis: int = -1, p: int = 2) -> Value:
 def local_response(x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> Value:
     check.least_rank("input", x, 2)
     check.at_least("size", 1, size)
-    padded = pad(square(x), [((size - 1) // 2, size // 2)] + [(0, 0)] * (x.rank - 2))
+    spare = sizes.maximum(1 - x.shape[1], 0)  # so that one window fits although there is no channel
+    padded = pad(square(x), [((size - 1) // 2, size // 2 + spare)] + [(0, 0)] * (x.rank - 2))
     return x / powf(mean(windows(padded, 1, size, 1), [-1], keep=False) * alpha + bias, beta)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pyburnonnx.algebra.creation import arange, full
-from pyburnonnx.algebra.homes import call, ints, item
+from pyburnonnx.algebra.homes import call, ints, item, known
 from pyburnonnx.algebra.movement import along, chunks, expand, flatten, pick, reshape, unsqueeze
 from pyburnonnx.algebra.pointwise import absolute, as_value, cast, clip, floor, remainder, round_even, where
 from pyburnonnx.algebra.reduction import total
@@ -36,7 +36,10 @@ def grid_sample(
     taps = offsets.shape[2]
     lookup = expand(reshape(offsets, (batch, 1, points * taps)), (batch, channels, points * taps))
     samples = reshape(take_along(flatten(x, 1, 2), 2, lookup), (batch, channels, points, taps))
-    blended = total(cast(samples, grid.dtype) * unsqueeze(weights, 1), [3])
+    samples, weights = cast(samples, grid.dtype), unsqueeze(weights, 1)
+    may_read_padding = padding_mode == "zeros" and ((fixed := known(weights)) is None or not fixed.all())
+    is_guarded = may_read_padding and known(samples) is None
+    blended = total(call("weighted_samples", samples, weights) if is_guarded else samples * weights, [3])
     return cast(reshape(blended, (batch, channels, *grid.shape[1:-1])), x.dtype)
 
 

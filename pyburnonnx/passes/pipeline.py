@@ -15,6 +15,7 @@ from pyburnonnx.passes.simplify.chains import fuse_chains
 from pyburnonnx.passes.simplify.dead_code import remove_dead_code, uses_and_sizes
 from pyburnonnx.passes.simplify.forests import walk_with_helper, walk_with_kernels
 from pyburnonnx.passes.simplify.halves import compute_in_f32
+from pyburnonnx.passes.simplify.infinities import spell_out_infinities
 from pyburnonnx.passes.simplify.integers import keep_integers
 from pyburnonnx.passes.simplify.late_attention import drop_causal_masks, fuse_attention
 from pyburnonnx.passes.simplify.narrow_products import keep_operands_narrow
@@ -89,10 +90,12 @@ def structure(body: Block, settings: Settings) -> Tree | Layout:
     """Make the tree of modules, which fixes every key."""
     tree = _layout_1(body, settings) if settings.weights_layout == 1 else _layout_2(body, settings)
     with building(settings):
+        for block in every_block(body):
+            spell_out_infinities(block)
         compute_in_f32(body)
         for block in () if settings.kernels else every_block(body):  # the kernels fuse attention first
             keep_operands_narrow(block)
-    _check(body, "widening halves")
+    _check(body, "spelling out infinities and widening halves")
     if settings.simplify and not settings.kernels:
         for block in every_block(body):
             walk_with_helper(block)

@@ -60,6 +60,8 @@ def _(op: ops.Unary, outputs: Outputs) -> Expression:
 
 @spell.register
 def _(op: ops.Binary, outputs: Outputs) -> Expression:
+    if op.function == "div" and op.left.dtype.is_int and op.right == 0:
+        return rust("{}.zeros_like()", op.left)
     template = _between_tensors(op) if isinstance(op.right, Tensor) else _with_scalar(op.function)
     return rust(template, op.left, op.right)
 
@@ -70,6 +72,10 @@ def _between_tensors(op: ops.Binary) -> str:
             return f"${op.function}imum({{}}, {{}})"  # Burn's `max_pair` and `min_pair` lose a NaN on the right
         case "max" | "min":
             return f"{{}}.{op.function}_pair({{}})"
+        case "div" if op.may_divide_by_zero:
+            return "$divide({}, {})"
+        case "remainder" if op.may_divide_by_zero:
+            return "{}.remainder($nonzero_divisor({}))"
         case "hide":
             return "$hide({}, {})"
         case "and" | "or" | "xor":
@@ -185,6 +191,8 @@ def interpolation_options(op: ops.Interpolate) -> str:
 
 @spell.register
 def _(op: ops.Interpolate, outputs: Outputs) -> Expression:
+    if not sizes.positive(*op.x.shape[:2], *op.size):
+        return rust(f"$resized({{}}, {{}}, {interpolation_options(op)})", op.x, [*op.size])
     return rust(f"$interpolate({{}}, {interpolation_options(op)}.with_output_size({{}}))", op.x, [*op.size])
 
 

@@ -39,7 +39,7 @@ def spell(op: Op, outputs: Outputs) -> Expression | None:
             # `clamp_min` and `clamp_max` lose a NaN.
             beyond = "lower_elem" if function == "max" else "greater_elem"
             return rust(f"{{0}}.mask_fill({{0}}.{beyond}({{1}}), {{1}})", x, limit)
-        case ops.Interpolate(x, size) as resize, _:
+        case ops.Interpolate(x, size) as resize, _ if sizes.positive(*x.shape[:2], *size):
             return rust(f"$interpolate({{}}, {{}}, {burn.interpolation_options(resize)})", x, [*size])
         case ops.Helper("read_scalar", [x]), [Scalar(dtype=dtype)]:
             return rust(f"{{}}.read_scalar::<{scalar_type(dtype)}>()", x, traits=("ReadScalar",))

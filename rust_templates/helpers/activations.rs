@@ -4,7 +4,7 @@ fn gelu_erf<const D: usize>(x: Tensor<D>) -> Tensor<D> {
     map_values(x, gelu, |x| {
         let size = x.abs().clamp(0.0, 8.0);
         let root = polynomial([5.383e-6, 4.88906e-5, 3.80036e-5, 0.0032776263, 0.021141006, 0.049867347, 1.0], size);
-        x.max(0.0) - 0.5 * size / (0..4).fold(root, |power, _| power * power)
+        x * f32::from(x > 0.0) - 0.5 * size / (0..4).fold(root, |power, _| power * power)
     })
 }
 

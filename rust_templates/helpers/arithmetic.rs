@@ -12,6 +12,30 @@ fn minimum<const D: usize>(a: Tensor<D>, b: Tensor<D>) -> Tensor<D> {
     expanded(a, takes_b.dims()).mask_where(takes_b, b)
 }
 
+// helper divide: nonzero_divisor
+/// `a / b`, and 0 where `b` is 0.
+fn divide<const D: usize>(a: Tensor<D, Int>, b: Tensor<D, Int>) -> Tensor<D, Int> {
+    let is_zero = b.clone().equal_elem(0);
+    (a / nonzero_divisor(b)).mask_fill(is_zero, 0)
+}
+
+// helper nonzero_divisor
+/// With 1 for each 0, on which flex panics.
+fn nonzero_divisor<const D: usize>(x: Tensor<D, Int>) -> Tensor<D, Int> {
+    x.clone().mask_fill(x.equal_elem(0), 1)
+}
+
+// helper argmax_or_zero: DType
+/// `argmax`, also of an empty tensor.
+fn argmax_or_zero<const D: usize>(x: Tensor<D>, axis: usize) -> Tensor<D, Int> {
+    let mut shape = x.dims();
+    if !shape.contains(&0) {
+        return x.argmax(axis).cast(DType::I64);
+    }
+    shape[axis] = 1;
+    Tensor::zeros(shape, (&x.device(), DType::I64))
+}
+
 // helper broadcast_matmul: Numeric, broadcast_size
 /// `matmul`, also where the batch is empty.
 fn broadcast_matmul<const D: usize, K: Numeric>(a: Tensor<D, K>, b: Tensor<D, K>) -> Tensor<D, K> {

@@ -18,7 +18,7 @@ fn embed(table: Tensor<2>, ids: Tensor<2, Int>) -> Tensor<3> {
     gather(table, 0, ids)
 }
 
-// helper attend: attend_or_zero
+// helper attend: burn_attention
 /// Scaled dot-product attention over `[batch, heads, length, size]`.
 fn attend(query: Tensor<4>, key: Tensor<4>, value: Tensor<4>, bias: Option<Tensor<4>>, scale: f64) -> Tensor<4> {
     // Burn gives zeros for a query without a finite score, where a softmax gives NaN.
@@ -26,12 +26,29 @@ fn attend(query: Tensor<4>, key: Tensor<4>, value: Tensor<4>, bias: Option<Tenso
         true => faults,
         false => faults + bias.clone().max_dim(3) * 0.0,
     });
-    attend_or_zero(query, key, value, bias, scale) + faults
+    burn_attention(query, key, value, bias, scale) + faults
 }
 
-// helper attend_or_zero: AttentionModuleOptions, attention, broadcast_size
-/// `attend`, with zeros for a query from which the bias hides every key.
+// helper attend_or_zero: burn_attention, is_all_finite, on_flex
+/// `attend`, where weights that are NaN become 0, as for a query from which the bias hides every key.
 fn attend_or_zero(
+    query: Tensor<4>,
+    key: Tensor<4>,
+    value: Tensor<4>,
+    bias: Option<Tensor<4>>,
+    scale: f64,
+) -> Tensor<4> {
+    let mixed = burn_attention(query, key, value.clone(), bias, scale);
+    if value.dims().contains(&0) || mixed.dims().contains(&0) || (on_flex(&mixed) && is_all_finite(&mixed)) {
+        return mixed;
+    }
+    let without_weights = (value * 0.0).sum_dim(2).expand(mixed.dims());
+    mixed.clone().mask_where(mixed.is_nan(), without_weights)
+}
+
+// helper burn_attention: AttentionModuleOptions, attention, broadcast_size
+/// `attention`, on operands that broadcast or are empty.
+fn burn_attention(
     query: Tensor<4>,
     key: Tensor<4>,
     value: Tensor<4>,
@@ -56,7 +73,7 @@ fn attend_masked(query: Tensor<4>, key: Tensor<4>, value: Tensor<4>, bias: Optio
 }
 
 // helper attend_masked_or_zero: broadcast_matmul, masked_weights
-/// `attend_masked`, with zeros for a query from which the bias hides every key.
+/// `attend_masked`, where weights that are NaN become 0.
 fn attend_masked_or_zero(
     query: Tensor<4>,
     key: Tensor<4>,

@@ -12,6 +12,23 @@ fn resize_nearest<const D: usize, K: Basic>(
     gather(x, axis, positions)
 }
 
+// helper resized: InterpolateOptions, interpolate
+/// `interpolate`, also to an empty image.
+fn resized(x: Tensor<4>, [height, width]: [usize; 2], options: InterpolateOptions) -> Tensor<4> {
+    let [batch, channels, ..] = x.dims();
+    if batch * channels * height * width == 0 {
+        return Tensor::empty([batch, channels, height, width], (&x.device(), x.dtype()));
+    }
+    interpolate(x, options.with_output_size([height, width]))
+}
+
+// helper weighted_samples: is_all_finite, on_flex
+/// `samples * weights`. The padding has a weight of 0, and stays 0 whatever was read in its place.
+fn weighted_samples(samples: Tensor<4>, weights: Tensor<4>) -> Tensor<4> {
+    let products = samples * weights.clone();
+    if on_flex(&products) && is_all_finite(&products) { products } else { products.mask_fill(weights.equal_elem(0), 0) }
+}
+
 // helper Kernel
 #[allow(dead_code)]
 #[derive(Clone, Copy)]

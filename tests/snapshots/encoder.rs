@@ -210,7 +210,7 @@ fn gelu_erf<const D: usize>(x: Tensor<D>) -> Tensor<D> {
     map_values(x, gelu, |x| {
         let size = x.abs().clamp(0.0, 8.0);
         let root = polynomial([5.383e-6, 4.88906e-5, 3.80036e-5, 0.0032776263, 0.021141006, 0.049867347, 1.0], size);
-        x.max(0.0) - 0.5 * size / (0..4).fold(root, |power, _| power * power)
+        x * f32::from(x > 0.0) - 0.5 * size / (0..4).fold(root, |power, _| power * power)
     })
 }
 
@@ -254,11 +254,11 @@ fn attend(query: Tensor<4>, key: Tensor<4>, value: Tensor<4>, bias: Option<Tenso
         true => faults,
         false => faults + bias.clone().max_dim(3) * 0.0,
     });
-    attend_or_zero(query, key, value, bias, scale) + faults
+    burn_attention(query, key, value, bias, scale) + faults
 }
 
-/// `attend`, with zeros for a query from which the bias hides every key.
-fn attend_or_zero(
+/// `attention`, on operands that broadcast or are empty.
+fn burn_attention(
     query: Tensor<4>,
     key: Tensor<4>,
     value: Tensor<4>,

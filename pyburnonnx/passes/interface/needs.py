@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pyburnonnx.ir import layers, ops
 from pyburnonnx.ir.assumptions import Assumption, AtMost, OneOf, Within, ZeroOnlyWith
 from pyburnonnx.ir.graph import Argument, Node
-from pyburnonnx.ir.scalars import Calculate, Dim, Scalar, Size
+from pyburnonnx.ir.scalars import Calculate, Dim, Native, Scalar, Size
 from pyburnonnx.ir.values import Tensor
 
 
@@ -26,8 +26,10 @@ def needs_of(node: Node) -> Iterator[Assumption]:
             yield ZeroOnlyWith(x.shape[axis], y.size)
         case ops.ResizeNearest(x, axis) | ops.ResizeFiltered(x, axis), [Tensor() as y]:
             yield ZeroOnlyWith(x.shape[axis], y.shape[axis])
-        case ops.Interpolate(x), _:
-            yield from (AtMost(1, side) for side in x.shape[2:])
+        case ops.Interpolate(x, size), _:
+            yield from map(ZeroOnlyWith, x.shape[2:], size)
+        case ops.Binary("div", x, Native(int() | Size() as divisor)), _ if x.dtype.is_int:
+            yield ZeroOnlyWith(divisor, x.size)
         case ops.Helper("select", [Tensor() as x, int(axis), Tensor() as indices]), _:
             yield Within(indices, 0, x.shape[axis] - 1)
         case ops.Helper("unfold", [Tensor() as x, int(axis), int() | Size() as length, _]), _:

@@ -97,6 +97,16 @@ fn on_flex<B: Backend, const D: usize>(_: &Tensor<B, D>) -> bool {
     core::any::type_name::<B>().starts_with("burn_flex::")
 }
 
+// helper resized: InterpolateOptions, interpolate
+/// `interpolate`, also to an empty image.
+fn resized<B: Backend>(x: Tensor<B, 4>, [height, width]: [usize; 2], options: InterpolateOptions) -> Tensor<B, 4> {
+    let [batch, channels, ..] = x.dims();
+    if batch * channels * height * width == 0 {
+        return Tensor::empty([batch, channels, height, width], (&x.device(), x.dtype()));
+    }
+    interpolate(x, [height, width], options)
+}
+
 // helper layer_norm: rms_norm
 fn layer_norm<B: Backend, const D: usize>(
     x: Tensor<B, D>,
