@@ -36,6 +36,7 @@ pub fn id(order: Tensor<1, Int>) -> Tensor<1, Int> {
     order.zeros_like() + std::process::id()
 }
 """
+LOOKUP = "(int64[n] ids, float[n, 3] x) => (float[n, 3] y) { rows = Gather(table, ids) y = Add(rows, x) }"
 TABLE, MERGED = normal(5, 3), decoders.merged()
 
 
@@ -44,11 +45,10 @@ def conversions(tmp_path_factory):
     (own := tmp_path_factory.mktemp("own") / "own.rs").write_text(OWN_OPERATOR)
     settings = {"custom_ops": [CustomOp("Abs", "own::id")], "includes": [own]}
     telling = "(float[n] x, int64[1] order) => (float[n] y, int64[1] process) { y = Neg(x) process = Abs(order) }"
-    lookup = "(int64[n] ids, float[n, 3] x) => (float[n, 3] y) { rows = Gather(table, ids) y = Add(rows, x) }"
     flipped = "(float[a, b] x, bool[c] m) => (float[a, b] y, bool[c] n) { y = Identity(x) n = Not(m) }"
     return {
         "telling": convert(parse(telling), settings_from(settings)),
-        "lookup": convert(parse(lookup, table=TABLE), settings_from({})),
+        "lookup": convert(parse(LOOKUP, table=TABLE), settings_from({})),
         "flipped": convert(parse(flipped), settings_from({})),
         "merged": convert(MERGED, settings_from({})),
     }
@@ -195,3 +195,10 @@ def test_bench_counts_the_first_call_on_both_sides(tmp_path):
     result = pyburnonnx.bench(parse("(float[2] x) => (float[2] y) { y = Abs(x) }"), seconds=0, **settings)
     assert result.burn.first_ms >= result.burn.load_ms + 500
     assert result.onnxruntime.first_ms > result.onnxruntime.load_ms
+
+
+def test_burn_0_21_checks_its_inputs_too():
+    model = pyburnonnx.compile(parse(LOOKUP, table=TABLE), burn_version="0.21")
+    np.testing.assert_array_equal(model.run({"ids": [4], "x": np.zeros((1, 3))})["y"], TABLE[4:])
+    with pytest.raises(InputError, match="has index 5"):
+        model.run({"ids": [5], "x": np.zeros((1, 3))})
