@@ -30,12 +30,6 @@ impl Program {
         let mut child = Supervised::spawn(Command::new(executable).args(arguments), |_| true)?;
         let input = child.process.stdin.take().expect("stdin is piped");
         let output = child.process.stdout.take().expect("stdout is piped");
-        #[cfg(target_os = "linux")]
-        {
-            // Fewer turns between the two processes. Larger pipes would soon use up the user's allowance.
-            let _ = rustix::pipe::fcntl_setpipe_size(&input, 1 << 18);
-            let _ = rustix::pipe::fcntl_setpipe_size(&output, 1 << 18);
-        }
         Ok(Self { child, input, output })
     }
 
@@ -48,6 +42,8 @@ impl Program {
         let Some(data) = data.as_slice_ptr() else { return Err(PyValueError::new_err("the buffer has gaps")) };
         // SAFETY: the buffer is held until this call ends, and only the system reads it.
         let data = unsafe { data.as_ref() };
+        #[cfg(target_os = "linux")]
+        widen(&self.input, data.len());
         transfer(py, &mut self.child, data.len(), |done| lend(&mut self.input, &data[done..]))
     }
 
@@ -60,6 +56,8 @@ impl Program {
         }
         // SAFETY: the buffer is writable, in one piece, and held until this call ends. Only the system writes it.
         let room = unsafe { slice::from_raw_parts_mut(room.buf_ptr().cast::<u8>(), room.len_bytes()) };
+        #[cfg(target_os = "linux")]
+        widen(&self.output, room.len());
         transfer(py, &mut self.child, room.len(), |done| read_soon(&mut self.output, &mut room[done..]))
     }
 }
@@ -90,6 +88,15 @@ fn transfer(
         }
     }
     Ok(())
+}
+
+/// The two processes take fewer turns through a wide pipe, but a user may have only a few dozen of those.
+#[cfg(target_os = "linux")]
+fn widen(pipe: impl std::os::fd::AsFd, length: usize) {
+    const WIDEST: usize = 1 << 20;
+    if length >= WIDEST {
+        let _ = rustix::pipe::fcntl_setpipe_size(pipe, WIDEST);
+    }
 }
 
 /// Linux can put a large buffer's pages into the pipe, so that the reader makes the only copy.
