@@ -32,6 +32,16 @@ WHILE = """(float[n, 4] x, bool start) => (float[m, 4] y) {
         on = Less(size, limit)
     }>
 }"""
+# JAX carries a value that does not change through the inner of two scans.
+NESTED_LOOPS = """(float[n, 4] x, int64 steps) => (float[n, 4] y) {
+    y = Loop(steps, "", x) <body = outer (int64 i, bool go, s) => (on, t) {
+        on = Identity(go)
+        fixed = Tanh(s)
+        unused, t = Loop(steps, "", fixed, s) <body = inner (int64 k, bool more, f, u) => (again, same, sum) {
+            again = Identity(more) same = Identity(f) sum = Add(u, f)
+        }>
+    }>
+}"""
 SCAN = """(float[4] start, float[n, 4] x) => (float[4] last, float[4, n] all) {
     last, all = Scan(start, x) <num_scan_inputs=1, scan_input_directions=[1], scan_output_axes=[1],
         body = step (float[4] s, float[4] item) => (float[4] t, float[4] u)
@@ -70,6 +80,7 @@ CASES = [
     case("then", BRANCH, c=True),
     case("else", BRANCH, c=False),
     case("loop", LOOP_WITH_BRANCH, steps=4),
+    case("nested-loops", NESTED_LOOPS, steps=2),
     case("while", WHILE, start=True),
     case("while-never", WHILE, start=False),
     case("scan", SCAN, start=normal(4)),

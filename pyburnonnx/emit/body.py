@@ -237,6 +237,7 @@ class Body:
         count, (block,), scope = op.count, node.blocks, self._scope
         index, *carried = block.parameters
         own = {*block.parameters, *(x for inner in block.walk() for x in inner.outputs)}
+        own.update(x for inner in block.walk() for nested in inner.blocks for x in nested.parameters)
         outer = Counter(x for x in dict.fromkeys(self._spelling.uses(block)) if x not in own)
         lines = []
         with scope.pinning(carried):
@@ -258,7 +259,9 @@ class Body:
         return "".join(lines)
 
     def _assignment(self, targets: list[Variable], values: list[Argument]) -> str:
-        pairs = [(self._scope.names[x], self._argument(value)) for x, value in zip(targets, values)]
+        # One that stays as it is comes last, so that every other use of it is a clone.
+        ordered = sorted(zip(targets, values), key=lambda pair: pair[0] is pair[1])
+        pairs = [(self._scope.names[x], self._argument(value)) for x, value in ordered]
         changed = [(name, value) for name, value in pairs if name != value.strip("()")]
         return f"{grouped([n for n, _ in changed])} = {grouped([v for _, v in changed])};" if changed else ""
 
