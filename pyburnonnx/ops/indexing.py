@@ -185,8 +185,8 @@ def non_zero(x: Value) -> Value:
 @operator("Compress")
 def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
     x, axis = (flatten(x), 0) if axis is None else (x, x.axis(axis))
-    check.rank("condition", condition, 1)
-    within = crop(condition, 0, 0, sizes.minimum(condition.size, x.shape[axis]))
+    # ONNX asks for a vector. Paddle2ONNX gives a mask of any rank, which onnxruntime flattens.
+    within = crop(flatten(condition), 0, 0, sizes.minimum(condition.size, x.shape[axis]))
     return take(x, axis, flatten(non_zero(within)))
 
 

@@ -8,9 +8,11 @@ from types import UnionType
 from typing import Any, Protocol, TypeAlias, TypeVar, Union, get_args, get_origin, get_type_hints, overload
 
 from pyburnonnx.algebra.pointwise import cast, widened
+from pyburnonnx.algebra.ranks import WithKeptAxes
 from pyburnonnx.errors import Refusal, quoted
+from pyburnonnx.ir.builder import builder
 from pyburnonnx.ir.dtypes import F32
-from pyburnonnx.ir.values import AnyValue, Value
+from pyburnonnx.ir.values import AnyValue, Constant, Value
 
 MICROSOFT = "com.microsoft"
 ML = "ai.onnx.ml"
@@ -22,7 +24,7 @@ Values: TypeAlias = list[AnyValue | None]  # a node's inputs or outputs; None fo
 class Subgraph(Protocol):
     """A graph attribute. Calling it traces the graph on these inputs."""
 
-    def __call__(self, *inputs: AnyValue) -> list[Any]: ...
+    def __call__(self, *inputs: AnyValue | WithKeptAxes) -> list[Any]: ...
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ def _is_of(value: object, hint: object) -> bool:
 class Operator:
     function: Callable[..., Any]
     precise: bool  # half precision is computed in f32
+    large: Collection[str] = ()  # the inputs that it widens by itself, after it has chosen or joined their parts
 
     @cached_property
     def parameters(self) -> list[inspect.Parameter]:
@@ -95,12 +98,18 @@ class Operator:
             if self.attributes[name].type is not Subgraph and not _is_of(value, self.attributes[name].type):
                 yield f"attribute {quoted(name)} has the wrong type"
 
+    def _widened(self, x: Value, position: int) -> Value:
+        """Keys depend on this: a small constant is stored in f32, and layout 1 counts the casts."""
+        is_large = any(p.name in self.large for p in self.parameters[position : position + 1])
+        wide = widened(x)
+        return x if is_large and builder().settings.weights_layout > 1 and not isinstance(wide, Constant) else wide
+
     def __call__(self, inputs: Values, attributes: Mapping[str, object], site: Site) -> Values:
         while inputs and inputs[-1] is None:
             inputs.pop()
         half = next((x.dtype for x in inputs if isinstance(x, Value) and x.dtype.is_half and self.precise), None)
         if half:
-            inputs = [widened(x) if isinstance(x, Value) else x for x in inputs]
+            inputs = [self._widened(x, k) if isinstance(x, Value) else x for k, x in enumerate(inputs)]
         if any(p.name == "site" for p in self.parameters):
             attributes = {**attributes, "site": site}
         result = self.function(*inputs, **attributes)
@@ -115,11 +124,16 @@ class Operator:
 OPERATORS: dict[tuple[str, str], Operator] = {}
 
 
-def operator(*names: str, domain: str = "", precise: bool = False) -> Callable[[Function], Function]:
-    """Register a function as these operators. If `precise`, it computes half precision in f32."""
+def operator(
+    *names: str, domain: str = "", precise: bool = False, large: Collection[str] = ()
+) -> Callable[[Function], Function]:
+    """Register a function as these operators. If `precise`, it computes half precision in f32.
+
+    The inputs named in `large`, such as a cache, then reach it as they are, so that no call casts all of them.
+    """
 
     def register(function: Function) -> Function:
-        OPERATORS.update({(domain, name): Operator(function, precise) for name in names})
+        OPERATORS.update({(domain, name): Operator(function, precise, large) for name in names})
         return function
 
     return register

@@ -22,7 +22,18 @@ from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import BOOL, F32, STRING, DType
 from pyburnonnx.ir.ops import Helper
 from pyburnonnx.ir.scalars import Dim, Scalar, Size, compute
-from pyburnonnx.ir.values import Absent, AnyValue, Listed, Option, OptionalType, SequenceType, TensorType, Value, Vector
+from pyburnonnx.ir.values import (
+    Absent,
+    AnyValue,
+    Listed,
+    Option,
+    OptionalType,
+    SequenceType,
+    Tensor,
+    TensorType,
+    Value,
+    Vector,
+)
 from pyburnonnx.ops import check
 from pyburnonnx.ops.registry import Subgraph, operator
 
@@ -107,7 +118,7 @@ def split_to_sequence(x: Value, split: Value | None = None, *, axis: int = 0, ke
             return Listed(x.dtype, tuple(movement.split(x, axis, lengths)))
         if x.dtype is STRING:
             raise Refusal("for strings, the number of parts must be known at conversion; fix it with --dim")
-        form = SequenceType(x.dtype, (*x.shape[:axis], None, *x.shape[axis + 1 :]))
+        form = SequenceType(x.dtype, (*x.shape[:axis], _common_length(split), *x.shape[axis + 1 :]))
         return create(form, "split_at_lengths", device(x), axis, device(split))
     step = 1 if split is None else sizes.as_size(item(split))
     check.at_least("split", 1, step)
@@ -121,6 +132,16 @@ def split_to_sequence(x: Value, split: Value | None = None, *, axis: int = 0, ke
     if isinstance(count, int) and count <= MOST_LISTED:
         return Listed(x.dtype, tuple(map(part, range(count))))
     return loop(count, [], lambda k, _: ([], [part(k)]))[1][0]
+
+
+def _common_length(lengths: Value) -> int | None:
+    """If it is known although their number is not, as in TorchScript's `repeat_interleave`."""
+    match lengths:
+        case Tensor(op=Helper("ones")):
+            return 1
+        case Tensor(op=Helper("full", [_, int(length)])) if length >= 0:
+            return length
+    return None
 
 
 @operator("ConcatFromSequence")

@@ -3,9 +3,10 @@
 import re
 
 from pyburnonnx.algebra import creation, movement
-from pyburnonnx.algebra.homes import call, ints, item, on_host, require, static
+from pyburnonnx.algebra.homes import call, ints, item, on_host
 from pyburnonnx.algebra.pointwise import cast, equal
-from pyburnonnx.errors import Refusal
+from pyburnonnx.algebra.ranks import KeptAxis, WithKeptAxes, exclude
+from pyburnonnx.errors import Refusal, quoted
 from pyburnonnx.ir import assumptions, sizes
 from pyburnonnx.ir.builder import builder
 from pyburnonnx.ir.control import Dims
@@ -79,19 +80,27 @@ def flatten(x: Value, *, axis: int = 1) -> Value:
     return movement.flatten(x, axis if axis == x.rank else x.axis(axis))
 
 
+SQUEEZED_AWAY = "a Squeeze without axes met a varying size of 1; fix that size with --dim"
+
+
 @operator("Squeeze")
-def squeeze(x: Value, axes: Value | None = None) -> Value:
+def squeeze(x: Value, axes: Value | None = None, *, site: Site) -> Value | WithKeptAxes:
     if axes is not None and axes.size != 0:
         chosen = ints(axes)
         for axis in chosen:
             is_long = isinstance(axis, int) and check.differ(x.shape[x.axis(axis)], 1)
             check.that(not is_long, f"it removes axis {axis}, whose size is not 1")
         return movement.squeeze(x, *chosen)
-    for dim in x.shape:
-        if not static(dim):
-            not_one = item(~equal(on_host(dim), 1))
-            require(not_one, "a Squeeze without axes met a varying size of 1; fix that size with --dim")
-    return movement.reshape(x, [dim for dim in x.shape if dim != 1])
+    shape, kept = [dim for dim in x.shape if dim != 1], {}
+    for axis, dim in enumerate(shape):
+        if (not_one := item(~equal(on_host(dim), 1))) is not True:
+            size = "a computed size" if "?" in str(dim) else f"size {quoted(str(dim))}"
+            case = f"{size} is 1, because Squeeze then drops that axis from {quoted(site.outputs[0])}"
+            kept[axis] = KeptAxis(not_one, case, SQUEEZED_AWAY, dim)
+            # The number of nodes decides the keys of layout 1, so its check stays.
+            if builder().settings.weights_layout == 1:
+                exclude(kept.pop(axis))
+    return WithKeptAxes(movement.reshape(x, shape), kept) if kept else movement.reshape(x, shape)
 
 
 @operator("Unsqueeze")

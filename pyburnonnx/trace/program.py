@@ -3,11 +3,13 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from pyburnonnx.algebra.ranks import KeptAxis, WithKeptAxes
 from pyburnonnx.errors import Blocker, InvalidModelError, Refusal, UnsupportedModelError, printable, quoted
 from pyburnonnx.frontend.load import Model
 from pyburnonnx.ir.builder import builder, building
 from pyburnonnx.ir.program import Program
 from pyburnonnx.ir.values import Tensor
+from pyburnonnx.progress import note
 from pyburnonnx.settings import Settings
 from pyburnonnx.trace.sequence_ranks import with_rank_of_items
 from pyburnonnx.trace.signature import Signature, check_settings, declared
@@ -77,12 +79,28 @@ def _attempt(tracer: Tracer, settings: Settings, keeps_sizes_open: bool = False)
             inputs.append(BLOCKED)
     for port, value in zip(graph.outputs, tracer.trace(inputs)):
         try:
-            if value is not BLOCKED and value is not None:
+            if isinstance(value, WithKeptAxes):
+                program.outputs.append(signature.result(port.name, value.value))
+            elif value is not BLOCKED and value is not None:
                 program.outputs.append(signature.result(port.name, value))
         except Refusal as refusal:
             tracer.blockers[Blocker("output", quoted(port.name), str(refusal))] = None
     signature.finish()
-    for name, value in tracer.values.items():
+    _report_exclusions(program, signature, tracer)
+    for name, traced_value in tracer.values.items():
+        value = traced_value.value if isinstance(traced_value, WithKeptAxes) else traced_value
         if isinstance(value, Tensor):
             value.labels += (name,)
     return program
+
+
+def _report_exclusions(program: Program, signature: Signature, tracer: Tracer) -> None:
+    """If the settings fix an excluded size, that blocks this attempt, and the next one traces with that size."""
+    excluded = (x for notes in program.notes.values() for x in notes if isinstance(x, KeptAxis))
+    cases = {x.otherwise: None if x.size is None else signature.known(x.size) for x in excluded}
+    for case, size in cases.items():
+        if size == 1:
+            tracer.blockers[Blocker("input", "a fixed size", case)] = None
+    for case, size in cases.items():
+        if not isinstance(size, int) and not tracer.blockers:
+            note(f"the model cannot run if {case}")

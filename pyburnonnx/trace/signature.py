@@ -137,7 +137,7 @@ class Signature:
         if isinstance(form, SequenceType):
             wrappers.append("sequence")
         return Port(
-            name, form.dtype, tuple(_described(dim and self._known(dim)) for dim in form.shape or ()), tuple(wrappers)
+            name, form.dtype, tuple(_described(dim and self.known(dim)) for dim in form.shape or ()), tuple(wrappers)
         )
 
     def _handed_over(self, name: str, x: AnyValue) -> Argument:
@@ -163,11 +163,11 @@ class Signature:
 
     def _checks(self) -> Iterator[Node]:
         for tensor, port in self._tensors:
-            shape = tuple(map(self._known, tensor.shape))
+            shape = tuple(map(self.known, tensor.shape))
             if not all(map(_is_free, shape)):
                 yield Node(CheckShape(tensor, shape, port.name), [])
 
-    def _known(self, dim: Dim) -> Dim:
+    def known(self, dim: Dim) -> Dim:
         """`dim` as a number, if all of its sizes are fixed."""
         if not isinstance(dim, Size) or not self._fixed.keys() >= {*_scalars(dim)}:
             return dim

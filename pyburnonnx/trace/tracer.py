@@ -13,6 +13,7 @@ from onnx import FunctionProto
 import pyburnonnx.ops  # noqa: F401
 from pyburnonnx.algebra.control import Undecided, assume, branch
 from pyburnonnx.algebra.homes import item, on_host, require
+from pyburnonnx.algebra.ranks import WithKeptAxes, exclude
 from pyburnonnx.errors import Blocker, InternalError, InvalidModelError, PyBurnOnnxError, Refusal, quoted
 from pyburnonnx.frontend.load import Model
 from pyburnonnx.frontend.model import Graph, Operation
@@ -20,9 +21,9 @@ from pyburnonnx.ir.builder import builder
 from pyburnonnx.ir.dtypes import BOOL, Array
 from pyburnonnx.ir.graph import Origin
 from pyburnonnx.ir.scalars import Scalar
-from pyburnonnx.ir.values import AnyValue, Constant
+from pyburnonnx.ir.values import AnyValue, Constant, Value
 from pyburnonnx.ops.registry import OPERATORS, Site, Values
-from pyburnonnx.trace import schemas
+from pyburnonnx.trace import kept_axes, schemas
 from pyburnonnx.trace.custom import Lowering, UnknownOperator, apply_custom, custom_op_for
 from pyburnonnx.trace.trained import trained_numbers
 
@@ -37,7 +38,7 @@ class Missing(Enum):
 
 
 BLOCKED: Final = Missing.BLOCKED  # stands for a value that a blocker keeps from being computed
-Traced: TypeAlias = AnyValue | Literal[Missing.BLOCKED] | None
+Traced: TypeAlias = AnyValue | WithKeptAxes | Literal[Missing.BLOCKED] | None
 Scope: TypeAlias = ChainMap[str, Traced]
 FunctionName: TypeAlias = tuple[str, str]
 
@@ -84,7 +85,13 @@ class Tracer:
                 if inline:
                     raise
                 self._guess(undecided.condition)
-        return [values[port.name] for port in graph.outputs]
+        results = [values[port.name] for port in graph.outputs]
+        # Only the model's own outputs may have an axis more than ONNX's.
+        for x in results:
+            if isinstance(x, WithKeptAxes) and (self._calls or x.is_shape):
+                for axis in x.axes.values():
+                    exclude(axis)
+        return results
 
     def _both_ways(self, condition: Scalar, graph: Graph, position: int, values: Scope) -> Sequence[Traced] | None:
         """A short rest of a graph can go into both branches, if its outputs then agree in rank."""
@@ -139,7 +146,10 @@ class Tracer:
                 self._survey(operation.subgraphs)
             given = _unblocked(inputs)
             schemas.check_inputs(operation, given)
-            return self._lowered(lower, operation, given)
+            results = self._lowered(lower, operation, given)
+            axes = kept_axes.follow(operation, [x for x in inputs if x is not BLOCKED])
+            is_shape = operation.op == "Shape"
+            return [WithKeptAxes(x, axes, is_shape) if axes and isinstance(x, Value) else x for x in results]
         except Blocked:
             pass
         except Refusal as refusal:
@@ -237,7 +247,7 @@ class Tracer:
 
 
 def _unblocked(values: Sequence[Traced]) -> Values:
-    known = [x for x in values if x is not BLOCKED]
+    known = [x.value if isinstance(x, WithKeptAxes) else x for x in values if x is not BLOCKED]
     if len(known) < len(values):
         raise Blocked
     return known
