@@ -111,6 +111,8 @@ UNCOMPARED = {
     r"holds -?\d{19}": ("moved", "grouped"),
     # onnxruntime's Concat ignores the sizes of an empty operand, and its attention crashes on some.
     r"= 0": ("batches", "concatenating", "grouped"),
+    # It misreads such masks.
+    r"mask holds": ("grouped",),
     # It broadcasts an axis that the model names like another, where `forward` insists on one size.
     r"mask\[0\] = 1": ("concatenating",),
 }

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
+from pyburnonnx.parity.reference import Reference
 from tests.support.batch import agreement_test
 from tests.support.microsoft import codes, like_equivalents, node, refusal_test
 from tests.support.models import integers, normal
@@ -16,6 +17,7 @@ QUANTISED = codes(2, 3, 32), codes(32, 48), normal(48), 0.01
 TABLES = normal(16, 8), normal(16, 8)
 CACHE = normal(2, 2, 5, 16), normal(2, 2, 5, 16)
 TOKEN = normal(2, 1, 32), normal(2, 1, 32), normal(2, 1, 32)
+WINDOW = 4
 BEAMS = np.int32([[[1, 0, 1, 0, 0], [1, 1, 0, 0, 0]]])
 
 
@@ -37,6 +39,14 @@ def step(length, past, ends, new_keys=None):
     new = (normal(batch, length if new_keys is None else new_keys, 32) for _ in range(2))
     cache = (normal(batch, 2, past, 16) for _ in range(2))
     return normal(batch, length, 64), *new, *cache, np.int32(ends) - 1, np.int32(max(ends))
+
+
+def sliding(length, capacity, ends, *more, **attributes):
+    return grouped(*step(length, capacity, ends), *more, local_window_size=WINDOW, sliding_window_cache=1, **attributes)
+
+
+def multimodal(x, *inputs, **attributes):
+    return node("MRotaryEmbedding", x, integers(0, 16, 3, 2, 3), *inputs, mrope_section=[3, 3, 2], **attributes)
 
 
 STEP, PROMPT, PADDED, CHUNK = step(1, 5, [6, 4]), step(3, 0, [3, 3]), step(6, 0, [6, 2]), step(2, 4, [6])
@@ -106,6 +116,9 @@ ROWS = [
         num_heads=2,
         interleaved=1,
     ),
+    multimodal(X, *TABLES, scale=0.5, num_heads=2),
+    multimodal(normal(2, 3, 48), *TABLES, mrope_layout=1, num_heads=2, rotary_embedding_dim=16),
+    multimodal(normal(2, 2, 3, 16), *TABLES, mrope_layout=1, interleaved=1),
 ]
 
 
@@ -124,7 +137,17 @@ def with_sizes(entry, name, vary):
 
 IN_HEADS, PAST = X.reshape(2, 3, 2, 1, 16), (X, X, X, None, None, None, *CACHE)
 PARTLY = {"rotary_embedding_dim": 8, "num_heads": 2}
-# onnxruntime has packed inputs only for GPUs, and misreads a past without a present, and tables that are too wide.
+NORMS = normal(16), normal(16)
+
+
+def normed(*epsilons):
+    """The inputs of `STEP` after those norms."""
+    heads = (x.reshape(2, 1, -1, 16) for x in STEP[:2])
+    parts = (x / np.sqrt((x * x).mean(3, keepdims=True) + e) * gamma for x, e, gamma in zip(heads, epsilons, NORMS))
+    return *(x.reshape(2, 1, -1) for x in parts), *STEP[2:]
+
+
+# onnxruntime has packed inputs and norms only for GPUs, and misreads a past without a present, and wide tables.
 EQUIVALENTS = [
     (multi_head(np.concatenate([IN_HEADS, IN_HEADS * 2, -IN_HEADS], 3)), multi_head(X, X * 2, -X)),
     (multi_head(X, np.concatenate([IN_HEADS * 2, -IN_HEADS], 3)), multi_head(X, X * 2, -X)),
@@ -133,6 +156,11 @@ EQUIVALENTS = [
         node("RotaryEmbedding", X, [1], *TABLES, **PARTLY),
         node("RotaryEmbedding", X, [1], *(table[:, :4] for table in TABLES), **PARTLY),
     ),
+    (
+        grouped(*STEP, *TABLES, *[None] * 5, *NORMS, do_rotary=1, qk_norm_epsilon=0.5, k_norm_epsilon=2.0),
+        grouped(*normed(0.5, 2.0), *TABLES, do_rotary=1),
+    ),
+    (grouped(*STEP, *[None] * 7, *NORMS, q_norm_epsilon=0.5), grouped(*normed(0.5, 1e-6))),
 ]
 CASES = [
     with_sizes(entry, f"{entry.op.rpartition('.')[2]}{k}-{'varying' if vary else 'fixed'}", vary)
@@ -145,7 +173,33 @@ LAYOUT_2 = [
     for case in CASES
     if re.fullmatch(r"GroupQueryAttention\d+-varying", case.name)
 ]
-test_equals_onnxruntime = agreement_test([*CASES, *LAYOUT_2, *like_equivalents(EQUIVALENTS)])
+SLIDING = [
+    sliding(1, 4, [3, 9], *TABLES, do_rotary=1),
+    sliding(1, 6, [7, 3], None, None, None, normal(2, 1, 1, 7), normal(4)),
+    sliding(1, 6, [10, 9], softcap=2.0),
+    sliding(2, 6, [2, 2]),
+    sliding(7, 6, [7], *TABLES, do_rotary=1),
+    sliding(3, 5, [8], None, None, None, normal(1, 4, 3, 8)),
+    sliding(9, 4, [14]),
+]
+
+
+def sliding_cases():
+    """onnxruntime leaves any bits in the unused part of such a cache. Here that part is zeros."""
+    for k, entry in enumerate(SLIDING):
+        for layout in 1, 2:
+            case = with_sizes(entry, f"sliding{k}-layout-{layout}", vary=layout == 2)
+            case.settings, case.expected = {"weights_layout": layout}, Reference(case.model).run(case.inputs)
+            capacity = entry.inputs[3].shape[2]
+            for row, last in enumerate(entry.inputs[5]):
+                kept = last + 1
+                while kept > capacity:
+                    kept -= capacity - WINDOW + 1
+                case.expected["out1"][row, :, kept:] = case.expected["out2"][row, :, kept:] = 0
+            yield case
+
+
+test_equals_onnxruntime = agreement_test([*CASES, *LAYOUT_2, *sliding_cases(), *like_equivalents(EQUIVALENTS)])
 
 test_is_refused = refusal_test(
     [
@@ -164,6 +218,10 @@ test_is_refused = refusal_test(
         (grouped(*step(2, 4, [5], new_keys=1)), "neither one new key"),
         (grouped(*STEP, k_quant_type="PER_TENSOR"), "a quantised cache is not supported"),
         (grouped(*STEP, *[None] * 9, np.int32([1, 1])), "query_seqlens is not supported"),
+        (grouped(*STEP, sliding_window_cache=1), "lacks a past, a window or new keys"),
+        (sliding(1, 3, [2]), "shorter than its window"),
+        (grouped(*STEP, *[None] * 7, NORMS[0]), "only some of q_norm_weight"),
+        (multimodal(X, *(table[:, :4] for table in TABLES)), "does not add up"),
         (node("GroupQueryAttention", *STEP, num_heads=4, kv_num_heads=0), "no multiple"),
         (node("RotaryEmbedding", X, [2], *TABLES, num_heads=1), "not half as wide"),
     ]

@@ -53,10 +53,14 @@ def once(name, *commands):
         done.touch()
 
 
-@pytest.fixture(scope="module")
-def exports():
+def install_exporter():
     install = [PYTHON, "-m", "pip", "install", "--no-compile", "optimum-onnx==0.1.0", "onnxruntime"]
     once("exporter", [sys.executable, "-m", "venv", PYTHON.parents[1]], install)
+
+
+@pytest.fixture(scope="module")
+def exports():
+    install_exporter()
     for name, (model, task) in MODELS.items():
         once(name, [PYTHON.with_name("optimum-cli"), "export", "onnx", "-m", model, "--task", task, FOLDER / name])
     return {name: str(FOLDER / name) for name in MODELS}

@@ -41,7 +41,16 @@ class Within:
     greatest: Dim
 
 
-Assumption: TypeAlias = OneOf | AtMost | ZeroOnlyWith | Within
+@dataclass(frozen=True)
+class TokensFirst:
+    """Each row's tokens are taken to come before its padding. `lengths` may be counted from a mask."""
+
+    lengths: Value
+    past: Dim  # the length of the cache, or 0 if it does not hold every token
+    new: Dim  # the tokens of this step
+
+
+Assumption: TypeAlias = OneOf | AtMost | ZeroOnlyWith | Within | TokensFirst
 
 
 def equal(a: Dim, b: Dim) -> None:
@@ -72,3 +81,7 @@ def broadcasts_to(size: Dim, target: Dim) -> None:
 
 def within(indices: Value, least: Dim, greatest: Dim) -> None:
     builder().note(Within(indices, least, greatest))
+
+
+def tokens_first(lengths: Value, past: Dim, new: Dim) -> None:
+    builder().note(TokensFirst(lengths, past, new))

@@ -92,10 +92,21 @@ class IndexLimit:
     greatest: Dim
 
 
+@dataclass(frozen=True)
+class MaskLimit:
+    """Of an input whose ones the model only counts."""
+
+    when: AllOf
+    input: int
+    past: Dim
+    new: Dim
+
+
 @dataclass
 class Limits:
     definitions: dict[Scalar, Definition] = field(default_factory=dict)  # each after those that it uses
     shapes: dict[int, Shape] = field(default_factory=dict)  # of the inputs that are tensors
     sizes: list[SizeLimit] = field(default_factory=list)
     indices: list[IndexLimit] = field(default_factory=list)
+    masks: list[MaskLimit] = field(default_factory=list)
     can_be_met: bool = True  # false if fixed sizes rule out every input, or all but an empty batch

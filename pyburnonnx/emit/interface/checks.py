@@ -9,14 +9,14 @@ from pyburnonnx.emit.interface.numbers import LONGEST_TEXT, Numbers, allowed_tex
 from pyburnonnx.emit.structs import Function
 from pyburnonnx.ir.dtypes import BOOL
 from pyburnonnx.ir.graph import Block, Node, Variable
-from pyburnonnx.ir.limits import AllOf, AnyOf, Formula, Given, IndexLimit, Limits, Measured, SizeLimit
+from pyburnonnx.ir.limits import AllOf, AnyOf, Formula, Given, IndexLimit, Limits, MaskLimit, Measured, SizeLimit
 from pyburnonnx.ir.scalars import Scalar, Size
 from pyburnonnx.ir.values import ShapeArray, Tensor
 from pyburnonnx.names import KEYWORDS
 from pyburnonnx.targets.target import Target
 
 OWN_NAMES = {"inputs", "state", "item", "results", "has_past", "fits", "taken", "sizes_of", "values_of"}
-OWN_NAMES |= {"check_tensor", "check_sizes", "check_indices", "capped_product"}
+OWN_NAMES |= {"check_tensor", "check_sizes", "check_indices", "check_mask", "capped_product"}
 
 
 @dataclass
@@ -38,6 +38,7 @@ class Checks:
             *(line for k, field in fields.parameters.items() for line in self._type_checks(k, field)),
             *self._definitions(),
             *(self._only(limit.when, self._size_check(limit)) for limit in limits.sizes),
+            *(self._only(limit.when, self._mask_check(limit)) for limit in limits.masks),
             *(self._only(limit.when, self._index_check(limit)) for limit in limits.indices),
         ]
 
@@ -69,7 +70,9 @@ class Checks:
         comparisons = [x for limit in limits.sizes for condition in limit.conditions for x in condition]
         comparisons += [x for limit in limits.sizes for x in limit.when]
         comparisons += [x for limit in limits.indices for x in limit.when]
+        comparisons += [x for limit in limits.masks for x in limit.when]
         ends = [end for limit in limits.indices for end in (limit.least, limit.greatest)]
+        ends += [size for limit in limits.masks for size in (limit.past, limit.new)]
         used = set(variables_in([*ends, *(x.difference for x in comparisons)]))
         for x, definition in reversed(limits.definitions.items()):
             if x in used and isinstance(definition, Formula):
@@ -119,6 +122,12 @@ class Checks:
         definitions = (self._limits.definitions[x] for x in variables)
         inputs = {x.input for x in definitions if not isinstance(x, Formula)}
         return self._fields.parameters[max(inputs & self._fields.inputs.keys() or inputs)]
+
+    def _mask_check(self, limit: MaskLimit) -> str:
+        field, rust = self._fields.parameters[limit.input], self._numbers.rust
+        if (needs := "its padding on the right") not in self.needs[field.place]:
+            self.needs[field.place].append(needs)
+        return f"check_mask({field.label}, &{field.place}, {rust(limit.past)}, {rust(limit.new)})?;"
 
     def _index_check(self, limit: IndexLimit) -> str:
         field, numbers = self._fields.parameters[limit.blamed], self._numbers

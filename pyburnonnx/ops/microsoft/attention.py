@@ -20,8 +20,8 @@ from pyburnonnx.algebra.movement import (
     swap_axes,
     unsqueeze,
 )
-from pyburnonnx.algebra.pointwise import as_indices, as_value, cast, where
-from pyburnonnx.ir import sizes
+from pyburnonnx.algebra.pointwise import as_indices, as_value, cast, where, widened
+from pyburnonnx.ir import assumptions, sizes
 from pyburnonnx.ir.scalars import Dim
 from pyburnonnx.ir.values import Value
 from pyburnonnx.ops import check
@@ -56,11 +56,13 @@ class Scoring:
         check_shapes(batch, heads, key.shape[2], size, key=key)
         check_shapes(batch, heads, key.shape[2], value.shape[3], value=value)
         added = self._added(query, key.shape[2], new_keys)
-        return merge_heads(network.attention(query, key, value, added, score_scale(self.scale, query)))
+        return merge_heads(
+            network.attention(query, widened(key), widened(value), added, score_scale(self.scale, query))
+        )
 
     def scores(self, query: Value, key: Value, new_keys: Dim) -> Value:
         """What the softmax takes."""
-        products = network.matmul(query, swap_axes(key)) * score_scale(self.scale, query)
+        products = network.matmul(query, swap_axes(widened(key))) * score_scale(self.scale, query)
         added = self._added(query, key.shape[2], new_keys)
         return products if added is None else products + added
 
@@ -96,6 +98,7 @@ def _within_ranges(mask: Value, batch: Dim, keys: Dim) -> Value:
     """`mask` begins with where each row's keys end. If it has two numbers for each row, their starts follow."""
     is_valid = any(may_equal(mask.size, size) for size in (batch, 2 * batch, 3 * batch + 2))
     check.that(is_valid, f"its mask has {mask.size} numbers for a batch of {batch}")
+    assumptions.tokens_first(mask, 0, keys)
     place = arange(keys, mask.dtype)
     ends = along(crop(mask, 0, 0, batch), 0, 4)
     has_starts = not declared_equal(mask.size, batch) and sizes.equal(mask.size, 2 * batch)
@@ -127,7 +130,7 @@ def _self_attention(
     if past is not None:
         check_ranks(5, past=past)
         check_shapes(2, *key.shape_with(2, past.shape[3]), past=past)
-        key, value = (concat([pick(past, 0, k), new], 2) for k, new in enumerate((key, value)))
+        key, value = (_joined(pick(past, 0, k), new) for k, new in enumerate((key, value)))
     return [scoring.attend(query, key, value, query.shape[2]), lambda: stack([key, value], 0)]
 
 
@@ -140,7 +143,7 @@ def _check_projection(x: Value, weights: Value, bias: Value | None, do_rotary: i
         raise unsupported("do_rotary" if do_rotary else "past_present_share_buffer")
 
 
-@operator("Attention", domain=MICROSOFT, precise=True)
+@operator("Attention", domain=MICROSOFT, precise=True, large=("past",))
 def attention(
     x: Value,
     weights: Value,
@@ -190,7 +193,7 @@ def quantized_attention(
     return _self_attention(projected, past, num_heads, qkv_hidden_sizes or [], scoring)
 
 
-@operator("MultiHeadAttention", domain=MICROSOFT, precise=True)
+@operator("MultiHeadAttention", domain=MICROSOFT, precise=True, large=("key", "value", "past_key", "past_value"))
 def multi_head_attention(
     query: Value,
     key: Value | None = None,
@@ -216,13 +219,13 @@ def multi_head_attention(
     if past_key is None or past_value is None:
         present = key, value
     elif past_length is None:
-        present = key, value = concat([past_key, key], 2), concat([past_value, value], 2)
+        present = key, value = _joined(past_key, key), _joined(past_value, value)
     else:
         filled = sizes.as_size(item(past_length))
         require(sizes.less(filled + new_keys, past_key.shape[2] + 1), "the cache has no room for the new keys")
         present = _overwritten(past_key, key, filled), _overwritten(past_value, value, filled)
-        key = concat([_of_beams(crop(past_key, 2, 0, filled), beams), key], 2)
-        value = concat([_of_beams(crop(past_value, 2, 0, filled), beams), value], 2)
+        key = _joined(_of_beams(crop(past_key, 2, 0, filled), beams), key)
+        value = _joined(_of_beams(crop(past_value, 2, 0, filled), beams), value)
     scoring = Scoring(mask, attention_bias, scale, mask_filter_value, unidirectional)
     return [scoring.attend(query, key, value, new_keys), *present, lambda: scoring.scores(query, key, new_keys)]
 
@@ -248,10 +251,15 @@ def _with_biases(parts: list[Value], bias: Value | None) -> list[Value]:
     check_ranks(1, bias=bias)
     width = parts[0].shape[2]
     biases = split(bias, 0, [width, width, bias.size - 2 * width])
-    return [x + part if x.rank == 3 else x for x, part in zip(parts, biases)]
+    return [widened(x) + part if x.rank == 3 else x for x, part in zip(parts, biases)]
+
+
+def _joined(past: Value, new: Value) -> Value:
+    return concat([past, cast(new, past.dtype)], 2)
 
 
 def _overwritten(cache: Value, new: Value, start: Dim) -> Value:
+    new = cast(new, cache.dtype)
     return concat([crop(cache, 2, 0, start), new, crop(cache, 2, start + new.shape[2], cache.shape[2])], 2)
 
 

@@ -32,6 +32,12 @@ def unsupported(feature: str) -> Refusal:
     return Refusal(f"{feature} is not supported; export the model without it")
 
 
+def refuse_any(**is_used: bool) -> None:
+    """Refuse the first of these inputs and attributes that the node uses."""
+    if name := next(filter(is_used.get, is_used), None):
+        raise unsupported(name)
+
+
 def may_equal(a: Dim, b: Dim) -> bool:
     return a == b or isinstance(a, Size) or isinstance(b, Size)
 

@@ -7,14 +7,14 @@ from pyburnonnx.algebra.control import loop
 from pyburnonnx.algebra.creation import full
 from pyburnonnx.algebra.homes import constant, on_host
 from pyburnonnx.algebra.movement import crop, flatten, pick, reshape, swap_axes, take, unsqueeze
-from pyburnonnx.algebra.pointwise import clip, equal, silu
+from pyburnonnx.algebra.pointwise import clip, equal, silu, widened
 from pyburnonnx.algebra.reduction import total
 from pyburnonnx.ir.dtypes import I64
 from pyburnonnx.ir.scalars import Dim
 from pyburnonnx.ir.values import Value
 from pyburnonnx.ops import activations, check
 from pyburnonnx.ops.indexing import non_zero, scatter_rows
-from pyburnonnx.ops.microsoft.checks import check_ranks, check_shapes, unsupported
+from pyburnonnx.ops.microsoft.checks import check_ranks, check_shapes, refuse_any, unsupported
 from pyburnonnx.ops.reductions import top_k
 from pyburnonnx.ops.registry import MICROSOFT, one_of, operator
 
@@ -28,7 +28,7 @@ ACTIVATIONS: dict[str, Callable[[Value], Value] | None] = {
 
 
 def _layer(x: Value, weights: Value, biases: Value | None, expert: Dim) -> Value:
-    y = network.matmul(x, swap_axes(pick(weights, 0, expert)), as_layer=False)
+    y = network.matmul(x, swap_axes(widened(pick(weights, 0, expert))), as_layer=False)
     return y if biases is None else y + pick(biases, 0, expert)
 
 
@@ -39,7 +39,7 @@ def _swiglu(pairs: Value, alpha: float, beta: float, limit: float | None) -> Val
     return activations.swish(gate, alpha=alpha) * (up + beta)
 
 
-@operator("MoE", domain=MICROSOFT, precise=True)
+@operator("MoE", domain=MICROSOFT, precise=True, large=("up", "down"))
 def mixture(
     x: Value,
     logits: Value,
@@ -87,3 +87,13 @@ def mixture(
         return [scatter_rows(sums[0], rows, result, "add")], []
 
     return reshape(loop(experts, [full(tokens.shape, 0, x.dtype)], add_expert)[0][0], x.shape)
+
+
+@operator("GatedAdd", domain=MICROSOFT)
+def gated_add(x: Value, shared: Value, gate: Value, gate_weight: Value | None = None) -> Value:
+    """Adds the result of an expert that all tokens share."""
+    refuse_any(gate_weight=gate_weight is not None)
+    check.least_rank("X", x, 1)
+    check_shapes(*x.shape, Y=shared)
+    check_shapes(*x.shape_with(-1, 1), gate=gate)
+    return x + shared * gate

@@ -1,23 +1,38 @@
-"""Layer normalisation, fused with the sum before it."""
+"""Normalisation, fused with the sum before it or the gate after it."""
 
+from pyburnonnx.algebra import network
 from pyburnonnx.algebra.creation import arange, full
 from pyburnonnx.algebra.homes import device
-from pyburnonnx.algebra.movement import take
-from pyburnonnx.algebra.pointwise import cast, equal
+from pyburnonnx.algebra.movement import reshape, take
+from pyburnonnx.algebra.pointwise import cast, equal, sigmoid, silu
 from pyburnonnx.algebra.reduction import total
+from pyburnonnx.ir import sizes
 from pyburnonnx.ir.dtypes import F32, I32
 from pyburnonnx.ir.values import Value
+from pyburnonnx.ops import check
 from pyburnonnx.ops.microsoft.checks import check_ranks, check_shapes, check_together
 from pyburnonnx.ops.normalization import layer_norm, rms_norm
 from pyburnonnx.ops.outputs import Output
 from pyburnonnx.ops.quantization import dequantize
-from pyburnonnx.ops.registry import MICROSOFT, operator
+from pyburnonnx.ops.registry import MICROSOFT, one_of, operator
 
 
 def _summed(x: Value, skip: Value, bias: Value | None, **parameters: Value | None) -> Value:
     check_ranks(2, 3, input=x, skip=skip)
     check_shapes(x.shape[-1], bias=bias, **parameters)
     return (x if bias is None else x + bias) + skip
+
+
+@operator("GatedRMSNorm", domain=MICROSOFT, precise=True)
+def gated_rms_norm(x: Value, gamma: Value, gate: Value, *, activation: str = "silu", epsilon: float = 1e-5) -> Value:
+    """Over each run of the last axis that is as long as `gamma`."""
+    function = one_of("activation", activation, {"silu": silu, "swish": silu, "sigmoid": sigmoid})
+    check.least_rank("X", x, 1)
+    check_ranks(1, scale=gamma)
+    check_shapes(*x.shape, gate=gate)
+    check.divides("length of scale", gamma.size, x.shape[-1])
+    heads = reshape(x, x.shape_with(-1, sizes.floor_div(x.shape[-1], gamma.size), gamma.size))
+    return reshape(network.rms_norm(heads, gamma, epsilon), x.shape) * function(gate)
 
 
 @operator("SkipLayerNormalization", domain=MICROSOFT)

@@ -6,16 +6,17 @@ from contextlib import suppress
 from dataclasses import replace
 
 from pyburnonnx.algebra.homes import elements
-from pyburnonnx.ir.assumptions import AtMost, OneOf, Within, ZeroOnlyWith
+from pyburnonnx.ir.assumptions import AtMost, OneOf, TokensFirst, Within, ZeroOnlyWith
 from pyburnonnx.ir.control import If, Require
 from pyburnonnx.ir.graph import Block, Node
-from pyburnonnx.ir.limits import AllOf, Comparison, IndexLimit, Limits, Listing, Measured
+from pyburnonnx.ir.limits import AllOf, Comparison, IndexLimit, Limits, Listing, MaskLimit, Measured
 from pyburnonnx.ir.program import Program
 from pyburnonnx.ir.scalars import Dim, Scalar, Size, bounds, polynomial, terms
 from pyburnonnx.ir.values import Host, Tensor
 from pyburnonnx.passes.interface.computations import computation_of, read_inputs
 from pyburnonnx.passes.interface.empty_state import with_empty_sizes
 from pyburnonnx.passes.interface.formulas import Formulas, Unknown
+from pyburnonnx.passes.interface.masks import counted_mask, without_implied
 from pyburnonnx.passes.interface.needs import divisor_of, needs_of
 from pyburnonnx.passes.interface.spans import Spans
 from pyburnonnx.passes.interface.trials import Trials
@@ -53,12 +54,13 @@ def _equal_axes(limits: Limits) -> dict[Measured, Measured]:
 class _Finder:
     def __init__(self, program: Program, same: Mapping[Measured, Measured]) -> None:
         self.limits, self._indices = Limits(), dict[Hashable, IndexLimit]()
-        self._notes = program.notes
+        self._notes, self._masks = program.notes, dict[MaskLimit, None]()
         self._inputs = {x: k for k, x in enumerate(program.body.parameters) if k != program.state.switch}
         self.formulas, self._spans = Formulas(program, self.limits, same), Spans(program.body.parameters)
         self._trials = Trials(self.formulas)
         self._visit(program.body, ())
         self.limits.sizes, self.limits.indices = self._trials.limits(), list(self._indices.values())
+        self.limits.masks = without_implied(self._masks)
         rows = {x for x, place in self.limits.definitions.items() if isinstance(place, Measured) and place.axis == 0}
         need_no_rows = any(
             x.allowed == Listing((0,)) and x.variables[0] in rows and not x.when for x in self.limits.sizes
@@ -104,6 +106,9 @@ class _Finder:
                             self._add_any(when, Comparison(factor, "!="), Comparison(of(other), "=="))
                     case Within():
                         self._add_within(assumption, when)
+                    case TokensFirst(lengths, past, new) if (mask := counted_mask(lengths)) is not None:
+                        if mask in self._inputs:
+                            self._masks[MaskLimit(when, self._inputs[mask], of(past), of(new))] = None
 
     def _add_any(self, when: AllOf, *comparisons: Comparison) -> None:
         if not any(map(_truth, comparisons)):
