@@ -5,7 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
+import pytest
 
+from pyburnonnx.compiler import convert
+from pyburnonnx.ir.modules import every_node
+from pyburnonnx.ir.ops import Cast
+from pyburnonnx.modelgen import settings_from
 from pyburnonnx.parity.reference import Reference
 from tests.support.batch import agreement_test
 from tests.support.microsoft import codes, like_equivalents, node, refusal_test
@@ -226,3 +231,33 @@ test_is_refused = refusal_test(
         (node("RotaryEmbedding", X, [2], *TABLES, num_heads=1), "not half as wide"),
     ]
 )
+
+
+def in_f16(entry, **settings):
+    inputs = [np.float16(x) if getattr(x, "dtype", None) == np.float32 else x for x in entry.inputs]
+    return replace(entry, inputs=inputs).case(f"{entry.op.rpartition('.')[2]}-{settings}", weights_layout=2, **settings)
+
+
+LOUD = [x * 90 for x in step(1, 40, [41, 41])[:4]]
+HALVES = [
+    in_f16(entry, kernels=kernels)
+    for entry in [
+        grouped(*step(1, 40, [41, 30]), normal(41, 8), normal(41, 8), do_rotary=1),
+        grouped(*step(1, 40, [41, 30]), *[None] * 4, normal(4), softcap=5.0),
+        grouped(*LOUD, *step(1, 40, [41, 41])[4:], scale=1e-4),  # its products leave the range of f16
+        multi_head(*TOKEN, None, None, None, normal(2, 2, 40, 16), normal(2, 2, 40, 16), outputs=3),
+    ]
+    for kernels in (False, True)
+]
+HALVES += [
+    in_f16(attention(normal(2, 3, 320), normal(320, 240) / 16, normal(240)), stored=[1, 2], kernels=kernels)
+    for kernels in (False, True)
+]
+test_half_precision_equals_onnxruntime = agreement_test(HALVES)
+
+
+@pytest.mark.parametrize("case", HALVES, ids=lambda case: case.name)
+def test_no_step_casts_a_whole_cache_or_weight(case):
+    nodes = every_node(convert(case.model, settings_from(case.settings)).program.body)
+    shapes = [node.op.x.shape for node in nodes if isinstance(node.op, Cast)]
+    assert shapes and not [shape for shape in shapes if shape[-2:] in [(40, 16), (41, 16), (16, 41), (41, 8), (320, 240)]]

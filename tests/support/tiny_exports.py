@@ -15,7 +15,7 @@ import torch
 import transformers
 
 SIZES = {
-    "vocab_size": 64,
+    "vocab_size": 72,  # the builder takes the first layer of this width for the last
     "hidden_size": 64,
     "intermediate_size": 96,
     "num_hidden_layers": 2,

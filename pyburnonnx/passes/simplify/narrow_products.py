@@ -11,6 +11,7 @@ from pyburnonnx.algebra.pointwise import is_nan
 from pyburnonnx.ir.builder import builder
 from pyburnonnx.ir.dtypes import F32
 from pyburnonnx.ir.graph import Block
+from pyburnonnx.ir.layers import Linear
 from pyburnonnx.ir.ops import Attention, Binary, Cast, MaskFill, MatMul, Permute
 from pyburnonnx.ir.values import Stored, Tensor, Value
 from pyburnonnx.passes.matching import binary, in_isolation, made_by, unshaped
@@ -58,6 +59,17 @@ def narrow_matrix(graph: Rewriter, y: Tensor) -> Value | None:
     right, scale = unscaled(graph, op.right)
     narrow = _narrow(right)
     return None if narrow is None else apply(replace(op, left=device(op.left * scale), right=narrow), y)
+
+
+@rule(RULES, "linear")
+def narrow_weight(graph: Rewriter, y: Tensor) -> Value | None:
+    """For an operator that widens its own weights, such as Microsoft's Attention."""
+    op = y.op
+    assert isinstance(op, Linear)
+    if not isinstance(weight := _narrow(op.weight), Stored):
+        return None
+    product = apply(replace(op, weight=weight, bias=None), y)
+    return product if op.bias is None else product + op.bias
 
 
 @rule(RULES, "mul", "div")
