@@ -11,7 +11,6 @@ from pyburnonnx.compiler import convert
 from pyburnonnx.ir.modules import every_node
 from pyburnonnx.ir.ops import Cast
 from pyburnonnx.modelgen import settings_from
-from pyburnonnx.parity.reference import Reference
 from tests.support.batch import agreement_test
 from tests.support.microsoft import codes, like_equivalents, node, refusal_test
 from tests.support.models import integers, normal
@@ -22,7 +21,7 @@ QUANTISED = codes(2, 3, 32), codes(32, 48), normal(48), 0.01
 TABLES = normal(16, 8), normal(16, 8)
 CACHE = normal(2, 2, 5, 16), normal(2, 2, 5, 16)
 TOKEN = normal(2, 1, 32), normal(2, 1, 32), normal(2, 1, 32)
-WINDOW = 4
+WINDOW, NORMS = 4, (normal(16), normal(16))
 BEAMS = np.int32([[[1, 0, 1, 0, 0], [1, 1, 0, 0, 0]]])
 
 
@@ -121,6 +120,7 @@ ROWS = [
         num_heads=2,
         interleaved=1,
     ),
+    grouped(normal(2, 3, 128), None, None, *PROMPT[3:], *[None] * 7, *NORMS, k_norm_epsilon=0.5),
     multimodal(X, *TABLES, scale=0.5, num_heads=2),
     multimodal(normal(2, 3, 48), *TABLES, mrope_layout=1, num_heads=2, rotary_embedding_dim=16),
     multimodal(normal(2, 2, 3, 16), *TABLES, mrope_layout=1, interleaved=1),
@@ -142,7 +142,6 @@ def with_sizes(entry, name, vary):
 
 IN_HEADS, PAST = X.reshape(2, 3, 2, 1, 16), (X, X, X, None, None, None, *CACHE)
 PARTLY = {"rotary_embedding_dim": 8, "num_heads": 2}
-NORMS = normal(16), normal(16)
 
 
 def normed(*epsilons):
@@ -186,25 +185,16 @@ SLIDING = [
     sliding(7, 6, [7], *TABLES, do_rotary=1),
     sliding(3, 5, [8], None, None, None, normal(1, 4, 3, 8)),
     sliding(9, 4, [14]),
+    sliding(1, 6, [6, 12], *[None] * 7, *NORMS),
 ]
 
 
-def sliding_cases():
-    """onnxruntime leaves any bits in the unused part of such a cache. Here that part is zeros."""
-    for k, entry in enumerate(SLIDING):
-        for layout in 1, 2:
-            case = with_sizes(entry, f"sliding{k}-layout-{layout}", vary=layout == 2)
-            case.settings, case.expected = {"weights_layout": layout}, Reference(case.model).run(case.inputs)
-            capacity = entry.inputs[3].shape[2]
-            for row, last in enumerate(entry.inputs[5]):
-                kept = last + 1
-                while kept > capacity:
-                    kept -= capacity - WINDOW + 1
-                case.expected["out1"][row, :, kept:] = case.expected["out2"][row, :, kept:] = 0
-            yield case
-
-
-test_equals_onnxruntime = agreement_test([*CASES, *LAYOUT_2, *sliding_cases(), *like_equivalents(EQUIVALENTS)])
+SLIDING_CASES = [
+    replace(with_sizes(entry, f"sliding{k}-layout-{layout}", vary=layout == 2), settings={"weights_layout": layout})
+    for k, entry in enumerate(SLIDING)
+    for layout in (1, 2)
+]
+test_equals_onnxruntime = agreement_test([*CASES, *LAYOUT_2, *SLIDING_CASES, *like_equivalents(EQUIVALENTS)])
 
 test_is_refused = refusal_test(
     [
@@ -260,4 +250,6 @@ test_half_precision_equals_onnxruntime = agreement_test(HALVES)
 def test_no_step_casts_a_whole_cache_or_weight(case):
     nodes = every_node(convert(case.model, settings_from(case.settings)).program.body)
     shapes = [node.op.x.shape for node in nodes if isinstance(node.op, Cast)]
-    assert shapes and not [shape for shape in shapes if shape[-2:] in [(40, 16), (41, 16), (16, 41), (41, 8), (320, 240)]]
+    assert shapes and not [
+        shape for shape in shapes if shape[-2:] in [(40, 16), (41, 16), (16, 41), (41, 8), (320, 240)]
+    ]

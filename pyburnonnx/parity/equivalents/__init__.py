@@ -5,10 +5,10 @@
 
 from onnx import ModelProto, NodeProto, helper
 
-from pyburnonnx.parity.equivalents import classical, neural
+from pyburnonnx.parity.equivalents import attention, classical, neural
 from pyburnonnx.parity.equivalents.patches import Facts, Patch, graphs_of
 
-PATCHES = classical.PATCHES | neural.PATCHES
+PATCHES = attention.PATCHES | classical.PATCHES | neural.PATCHES
 OPSET = 13  # for a model that had no operator of ONNX's own domain
 
 
