@@ -27,7 +27,6 @@ from pyburnonnx.passes.structure.layout_2.members import Layout
 from pyburnonnx.progress import note, report
 from pyburnonnx.settings import LoadStrategy, Settings, WeightType
 from pyburnonnx.targets import literals
-from pyburnonnx.trace.expansion import check_expanded_size
 from pyburnonnx.trace.program import trace
 from pyburnonnx.trace.size_names import flag_name
 
@@ -124,7 +123,6 @@ def convert(
         model = source if isinstance(source, Model) else load(source)
     report("tracing")
     with stage("tracing the model"):
-        check_expanded_size(model)
         program = trace(model, settings)
     with stage("finding the state and the limits of the inputs"):
         program.state = find_state(model.graph, program, settings.state)

@@ -3,6 +3,8 @@
 import functools
 import re
 import resource
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -108,6 +110,31 @@ def test_the_work_on_limits_grows_as_the_model_does(monkeypatch):
         return sum(evaluated)
 
     assert work(100) < 2.2 * work(50)
+
+
+MEASURED = """import pathlib, re, pyburnonnx.modelgen
+peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+before = peak()
+pyburnonnx.ModelGen().input("model.onnx").out_dir("out").force(True).run_from_cli()
+print(1024 * (peak() - before))"""
+
+
+def test_weights_in_constant_nodes_and_branches_are_streamed_like_initializers(tmp_path):
+    count, side = 12, 2048
+    weights = [numpy_helper.from_array(np.full((side, side), k, "f"), f"w{k}") for k in range(count)]
+    chain = "v0 = Abs(x) " + " ".join(f"v{k + 1} = MatMul(v{k}, w{k})" for k in range(count))
+    branches = f"then_branch=a () => (v{count}) {{ {chain} }}, else_branch=b () => (z) {{ z = Neg(x) }}"
+
+    def growth(add):
+        model = parse(f"(float[n, {side}] x, bool c) => (y) {{ y = If<{branches}>(c) }}")
+        add(model.graph, model.graph.node[0].attribute[0].g)
+        onnx.save(model, tmp_path / "model.onnx")
+        return int(subprocess.check_output([sys.executable, "-c", MEASURED], cwd=tmp_path))
+
+    nodes = [helper.make_node("Constant", [], [x.name], value=x) for x in weights]
+    most = growth(lambda graph, _: graph.initializer.extend(weights)) + count * side**2
+    assert growth(lambda graph, _: graph.node.extend(nodes)) < most
+    assert growth(lambda _, branch: branch.initializer.extend(weights)) < most
 
 
 def test_submodules_nest_48_deep(tmp_path):

@@ -11,6 +11,7 @@ from pyburnonnx.ir.program import Program
 from pyburnonnx.ir.values import Tensor
 from pyburnonnx.progress import note
 from pyburnonnx.settings import Settings
+from pyburnonnx.trace.expansion import check_expanded_size
 from pyburnonnx.trace.sequence_ranks import with_rank_of_items
 from pyburnonnx.trace.signature import Signature, check_settings, declared
 from pyburnonnx.trace.size_names import resolved_dims
@@ -22,6 +23,7 @@ MOST_ATTEMPTS = 64  # at choosing among branches that differ in rank
 def trace(model: Model, settings: Settings) -> Program:
     """The program that computes the model's outputs, or else an error with every blocker."""
     check_settings(model.graph, settings)
+    check_expanded_size(model)
     settings = replace(settings, dims=resolved_dims(model.graph, settings))
     # Folding fixed sizes into constants would change the weights, and from layout 2 on no key depends on them.
     if settings.weights_layout > 1 and (program := _with_open_sizes(model, settings, guessing=False)):

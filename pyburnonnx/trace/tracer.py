@@ -1,5 +1,6 @@
 """Walks a graph, and collects every reason why it does not convert."""
 
+import hashlib
 import itertools
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Sequence
@@ -17,6 +18,7 @@ from pyburnonnx.algebra.ranks import WithKeptAxes, exclude
 from pyburnonnx.errors import Blocker, InternalError, InvalidModelError, PyBurnOnnxError, Refusal, quoted
 from pyburnonnx.frontend.load import Model
 from pyburnonnx.frontend.model import Graph, Operation
+from pyburnonnx.frontend.tensors import release
 from pyburnonnx.ir.builder import builder
 from pyburnonnx.ir.dtypes import BOOL, Array
 from pyburnonnx.ir.graph import Origin
@@ -215,7 +217,10 @@ class Tracer:
 
     def _literal(self, x: Constant, operation: Operation) -> Constant:
         """The value of a Constant node. Equal ones are one value, so that what they feed is computed once."""
-        key = (x.dtype, x.shape, x.array.tobytes()) if x.array.nbytes <= SMALL_CONSTANT else id(x.array)
+        key: Hashable = id(x.array)
+        if x.array.nbytes <= SMALL_CONSTANT:
+            key = x.dtype, x.shape, hashlib.sha256(x.array.tobytes()).digest()
+            release(x.array)
         x.number, x.name = next(self._numbers), operation.outputs[0]
         return self._constants.setdefault(key, x)
 
