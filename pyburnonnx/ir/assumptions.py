@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from pyburnonnx.ir.builder import builder
+from pyburnonnx.ir.limits import Role
 from pyburnonnx.ir.scalars import Dim
-from pyburnonnx.ir.values import Value
+from pyburnonnx.ir.values import Tensor, Value
 
 Pairs: TypeAlias = tuple[tuple[Dim, Dim], ...]
 
@@ -50,7 +51,15 @@ class TokensFirst:
     new: Dim  # the tokens of this step
 
 
-Assumption: TypeAlias = OneOf | AtMost | ZeroOnlyWith | Within | TokensFirst
+@dataclass(frozen=True)
+class Serves:
+    """Every element can be taken as this: a divisor is not 0, and a string spells a number."""
+
+    values: Tensor
+    role: Role
+
+
+Assumption: TypeAlias = OneOf | AtMost | ZeroOnlyWith | Within | TokensFirst | Serves
 
 
 def equal(a: Dim, b: Dim) -> None:

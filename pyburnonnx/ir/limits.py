@@ -102,11 +102,26 @@ class MaskLimit:
     new: Dim
 
 
+Role: TypeAlias = Literal["divisor", "float", "integer"]
+
+
+@dataclass(frozen=True)
+class ValueLimit:
+    """Of divisors, and of strings that are read as numbers. Its other fields are those of an `IndexLimit`."""
+
+    when: AllOf
+    inputs: tuple[int, ...]
+    blamed: int
+    computation: Block | None
+    role: Role
+
+
 @dataclass
 class Limits:
     definitions: dict[Scalar, Definition] = field(default_factory=dict)  # each after those that it uses
     shapes: dict[int, Shape] = field(default_factory=dict)  # of the inputs that are tensors
     sizes: list[SizeLimit] = field(default_factory=list)
     indices: list[IndexLimit] = field(default_factory=list)
+    values: list[ValueLimit] = field(default_factory=list)
     masks: list[MaskLimit] = field(default_factory=list)
     can_be_met: bool = True  # false if fixed sizes rule out every input, or all but an empty batch

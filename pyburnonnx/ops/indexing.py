@@ -194,5 +194,6 @@ def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
 def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
     check.distinct_axes(x, [batch_axis, time_axis])
     check.shape("sequence_lens", lengths, x.shape[batch_axis])
+    assumptions.within(lengths, 0, x.shape[time_axis])
     time, lengths = positions(x, time_axis), along(lengths, x.axis(batch_axis), x.rank)
     return take_along(x, time_axis, expand(where(time < lengths, lengths - 1 - time, time), x.shape))

@@ -1,18 +1,25 @@
-// helper parse_floats: StringTensor, TensorCreationOptions, tensor_of_values
+// helper float_in
+fn float_in(text: &str) -> Option<f64> {
+    text.trim_ascii().parse().ok()
+}
+
+// helper integer_in
+/// Reads the digits at the start, so that a fraction is cut off.
+fn integer_in(text: &str) -> Option<i64> {
+    let text = text.trim_ascii_start();
+    let rest = text.trim_start_matches(['+', '-']).trim_start_matches(|c: char| c.is_ascii_digit());
+    text[..text.len() - rest.len()].parse::<i128>().ok().map(|number| number as i64)
+}
+
+// helper parse_floats: StringTensor, TensorCreationOptions, float_in, tensor_of_values
 fn parse_floats<const D: usize>(x: StringTensor<D>, options: impl Into<TensorCreationOptions>) -> Tensor<D> {
-    let parse = |item: &str| item.trim_ascii().parse::<f64>().unwrap_or_else(|_| panic!("{item:?} is not a number"));
+    let parse = |item: &str| float_in(item).unwrap_or_else(|| panic!("{item:?} is not a number"));
     tensor_of_values(x.iter().map(parse).collect(), x.dims(), options)
 }
 
-// helper parse_integers: StringTensor, TensorCreationOptions, tensor_of_values
-/// Reads the digits at the start of each string, so that a fraction is cut off.
+// helper parse_integers: StringTensor, TensorCreationOptions, integer_in, tensor_of_values
 fn parse_integers<const D: usize>(x: StringTensor<D>, options: impl Into<TensorCreationOptions>) -> Tensor<D, Int> {
-    let parse = |item: &str| {
-        let text = item.trim_ascii_start();
-        let rest = text.trim_start_matches(['+', '-']).trim_start_matches(|c: char| c.is_ascii_digit());
-        let number = text[..text.len() - rest.len()].parse::<i128>();
-        number.unwrap_or_else(|_| panic!("{item:?} is not an integer")) as i64
-    };
+    let parse = |item: &str| integer_in(item).unwrap_or_else(|| panic!("{item:?} is not an integer"));
     tensor_of_values(x.iter().map(parse).collect(), x.dims(), options)
 }
 

@@ -94,6 +94,9 @@ class Served:
 
 
 def _encoded(value):
+    if isinstance(value, str):
+        return {"Text": value}
+    value = value.tolist() if getattr(value, "dtype", None) == np.object_ else value
     if value is None or isinstance(value, list):
         return {"Absent": None} if value is None else {"Sequence": list(map(_encoded, value))}
     return {"Tensor": np.asarray(value)}

@@ -9,14 +9,26 @@ from pyburnonnx.emit.interface.numbers import LONGEST_TEXT, Numbers, allowed_tex
 from pyburnonnx.emit.structs import Function
 from pyburnonnx.ir.dtypes import BOOL
 from pyburnonnx.ir.graph import Block, Node, Variable
-from pyburnonnx.ir.limits import AllOf, AnyOf, Formula, Given, IndexLimit, Limits, MaskLimit, Measured, SizeLimit
+from pyburnonnx.ir.limits import (
+    AllOf,
+    AnyOf,
+    Formula,
+    Given,
+    IndexLimit,
+    Limits,
+    MaskLimit,
+    Measured,
+    SizeLimit,
+    ValueLimit,
+)
 from pyburnonnx.ir.scalars import Scalar, Size
-from pyburnonnx.ir.values import ShapeArray, Tensor
+from pyburnonnx.ir.values import NestedStrings, ShapeArray, Tensor
 from pyburnonnx.names import KEYWORDS
 from pyburnonnx.targets.target import Target
 
 OWN_NAMES = {"inputs", "state", "item", "results", "has_past", "fits", "taken", "sizes_of", "values_of"}
 OWN_NAMES |= {"check_tensor", "check_sizes", "check_indices", "check_mask", "capped_product"}
+OWN_NAMES |= {"check_divisors", "check_numbers"}
 
 
 @dataclass
@@ -30,8 +42,8 @@ class _WithoutFields:
 class Checks:
     def __init__(self, limits: Limits, fields: Fields, target: Target) -> None:
         self._limits, self._fields, self._target = limits, fields, target
-        self.functions: dict[str, Function] = {}  # those that compute indices
-        function_names = {f"indices_{k}" for k in range(len(limits.indices))}
+        self.functions: dict[str, Function] = {}  # those that compute what is checked
+        function_names = {f"derived_{k}" for k in range(len(limits.indices) + len(limits.values))}
         self._numbers = Numbers(limits, fields, KEYWORDS | OWN_NAMES | function_names | target.library.names)
         self.needs: defaultdict[str, list[str]] = defaultdict(list)  # for the comment on a field, by its place
         self.statements = [
@@ -40,7 +52,12 @@ class Checks:
             *(self._only(limit.when, self._size_check(limit)) for limit in limits.sizes),
             *(self._only(limit.when, self._mask_check(limit)) for limit in limits.masks),
             *(self._only(limit.when, self._index_check(limit)) for limit in limits.indices),
+            *(self._only(limit.when, self._value_check(limit)) for limit in limits.values),
         ]
+
+    @property
+    def needs_device(self) -> bool:
+        return any(function.body.holds_device for function in self.functions.values())
 
     def _type_checks(self, position: int, field: Field) -> Iterator[str]:
         """Of the dtype, the fixed sizes, and the sizes that an earlier input has given."""
@@ -71,6 +88,7 @@ class Checks:
         comparisons += [x for limit in limits.sizes for x in limit.when]
         comparisons += [x for limit in limits.indices for x in limit.when]
         comparisons += [x for limit in limits.masks for x in limit.when]
+        comparisons += [x for limit in limits.values for x in limit.when]
         ends = [end for limit in limits.indices for end in (limit.least, limit.greatest)]
         ends += [size for limit in limits.masks for size in (limit.past, limit.new)]
         used = set(variables_in([*ends, *(x.difference for x in comparisons)]))
@@ -129,16 +147,32 @@ class Checks:
             self.needs[field.place].append(needs)
         return f"check_mask({field.label}, &{field.place}, {rust(limit.past)}, {rust(limit.new)})?;"
 
+    def _checked(self, limit: IndexLimit | ValueLimit) -> str:
+        """The input itself, or the call that makes the values from the inputs."""
+        if limit.computation is None:
+            return self._fields.parameters[limit.blamed].place
+        name = f"derived_{len(self.functions)}"
+        function = self.functions[name] = Function(name, _WithoutFields(limit.computation), self._target, None)
+        arguments = (self._fields.parameters[k] for k in limit.inputs)
+        clones = (x.place + ".clone()" * isinstance(x.value, Tensor | NestedStrings) for x in arguments)
+        backend, listed = "::<B>" * self._target.generic, ", ".join(clones)
+        if function.body.holds_device:
+            return f"Deriving{backend} {{ device: self.devices().pop().unwrap_or_default() }}.{name}({listed})"
+        return f"{name}{backend}({listed})"
+
+    def _value_check(self, limit: ValueLimit) -> str:
+        field, values = self._fields.parameters[limit.blamed], self._checked(limit)
+        if limit.role == "divisor":
+            what = "divisor" if limit.computation is None else "derived divisor"
+            self._note(field, limit.when, f"{what} != 0")
+            return f'check_divisors({field.label}, "{what}", &{values})?;'
+        needs = "a number" if limit.role == "float" else "an integer"
+        reader = self._target.text(f"${limit.role}_in")
+        return f'check_numbers({field.label}, &{values}, "{needs}", {reader})?;'
+
     def _index_check(self, limit: IndexLimit) -> str:
         field, numbers = self._fields.parameters[limit.blamed], self._numbers
-        if limit.computation is None:
-            indices, what = field.place, "index"
-        else:
-            name = f"indices_{len(self.functions)}"
-            self.functions[name] = Function(name, _WithoutFields(limit.computation), self._target, None)
-            arguments = (self._fields.parameters[k] for k in limit.inputs)
-            clones = (x.place + ".clone()" * isinstance(x.value, Tensor) for x in arguments)
-            indices, what = f"{name}({', '.join(clones)})", "derived index"
+        indices, what = self._checked(limit), "index" if limit.computation is None else "derived index"
         if len(needs := f"{numbers.text(limit.least)} <= {what} <= {numbers.text(limit.greatest)}") <= LONGEST_TEXT:
             self._note(field, limit.when, needs)
         ends = f"[{numbers.rust(limit.least)}, {numbers.rust(limit.greatest)}]"

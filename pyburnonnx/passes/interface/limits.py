@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from pyburnonnx.algebra.homes import elements
-from pyburnonnx.ir.assumptions import AtMost, OneOf, TokensFirst, Within, ZeroOnlyWith
+from pyburnonnx.ir.assumptions import AtMost, OneOf, Serves, TokensFirst, Within, ZeroOnlyWith
 from pyburnonnx.ir.control import If, Require
 from pyburnonnx.ir.graph import Block, Node
-from pyburnonnx.ir.limits import AllOf, Comparison, IndexLimit, Limits, Listing, MaskLimit, Measured
+from pyburnonnx.ir.limits import AllOf, Comparison, IndexLimit, Limits, Listing, MaskLimit, Measured, ValueLimit
 from pyburnonnx.ir.program import Program
 from pyburnonnx.ir.scalars import Dim, Scalar, Size, bounds, polynomial, terms
 from pyburnonnx.ir.values import Host, Tensor
@@ -106,6 +106,8 @@ class _Finder:
                             self._add_any(when, Comparison(factor, "!="), Comparison(of(other), "=="))
                     case Within():
                         self._add_within(assumption, when)
+                    case Serves():
+                        self._add_role(assumption, when)
                     case TokensFirst(lengths, past, new) if (mask := counted_mask(lengths)) is not None:
                         if mask in self._inputs:
                             self._masks[MaskLimit(when, self._inputs[mask], of(past), of(new))] = None
@@ -135,6 +137,12 @@ class _Finder:
             if block and (sources := read_inputs(block)):
                 inputs = tuple(self._inputs[x] for x in block.parameters)
                 self._keep(indices, IndexLimit(when, inputs, self._inputs[sources[0]], block, least, greatest))
+
+    def _add_role(self, serves: Serves, when: AllOf) -> None:
+        block = computation_of(serves.values, self._inputs, with_strings=serves.role != "divisor")
+        if block and (sources := read_inputs(block)):
+            inputs, computation = tuple(self._inputs[x] for x in block.parameters), block if block.nodes else None
+            self.limits.values.append(ValueLimit(when, inputs, self._inputs[sources[0]], computation, serves.role))
 
     def _keep(self, indices: Hashable, limit: IndexLimit) -> None:
         """Fixed limits of the same indices become one."""

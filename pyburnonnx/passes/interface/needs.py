@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from pyburnonnx.ir import layers, ops
-from pyburnonnx.ir.assumptions import Assumption, AtMost, OneOf, Within, ZeroOnlyWith
+from pyburnonnx.ir.assumptions import Assumption, AtMost, OneOf, Serves, Within, ZeroOnlyWith
 from pyburnonnx.ir.graph import Argument, Node
 from pyburnonnx.ir.scalars import Calculate, Dim, Native, Scalar, Size
 from pyburnonnx.ir.values import Tensor
+from pyburnonnx.passes.matching import made_by, unshaped
 
 
 def needs_of(node: Node) -> Iterator[Assumption]:
@@ -30,6 +31,14 @@ def needs_of(node: Node) -> Iterator[Assumption]:
             yield from map(ZeroOnlyWith, x.shape[2:], size)
         case ops.Binary("div", x, Native(int() | Size() as divisor)), _ if x.dtype.is_int:
             yield ZeroOnlyWith(divisor, x.size)
+        case ops.Binary(_, x, Tensor() as divisors) as division, _ if division.may_divide_by_zero:
+            match made_by(unshaped(divisors), ops.Helper):
+                case ops.Helper("full", [_, Native(int() | Size() as divisor)]):
+                    yield ZeroOnlyWith(divisor, x.size)
+                case _:
+                    yield Serves(divisors, "divisor")
+        case ops.OnStrings("parse_floats" | "parse_integers" as function, [Tensor() as x]), _:
+            yield Serves(x, "float" if function == "parse_floats" else "integer")
         case ops.Helper("select", [Tensor() as x, int(axis), Tensor() as indices]), _:
             yield Within(indices, 0, x.shape[axis] - 1)
         case ops.Helper("unfold", [Tensor() as x, int(axis), int() | Size() as length, _]), _:
