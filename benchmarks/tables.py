@@ -24,8 +24,9 @@ from pyburnonnx.compiler import Conversion, convert
 from pyburnonnx.modelgen import settings_from
 from pyburnonnx.parity.compare import Tolerance, compare
 from pyburnonnx.parity.compiled import CompiledModel, compile_one
+from pyburnonnx.parity.given import read_proto, read_test_data
 from pyburnonnx.parity.reference import Reference, thread_count
-from pyburnonnx.parity.samples import Inputs, read_inputs, read_proto
+from pyburnonnx.parity.values import Values
 from pyburnonnx.workbench.benchmark import call_seconds, process_memory
 
 TURNS = 3  # the contestants take turns, so that a busy spell of the machine hits all of them
@@ -43,7 +44,7 @@ class Result:
 
 
 @cache
-def load_peer(name: str, model: Path) -> tuple[Callable[[Inputs], object], int | None]:
+def load_peer(name: str, model: Path) -> tuple[Callable[[Values], object], int | None]:
     """Its call, and the memory that the process held before it had the model."""
     if name == ONNXRUNTIME:
         before = process_memory("VmRSS")
@@ -56,20 +57,20 @@ def load_peer(name: str, model: Path) -> tuple[Callable[[Inputs], object], int |
     return openvino.Core().compile_model(model, "CPU", options).create_infer_request().infer, before
 
 
-def peer_turn(name: str, model: Path, feed: Inputs, seconds: float) -> tuple[list[float], int | None]:
+def peer_turn(name: str, model: Path, feed: Values, seconds: float) -> tuple[list[float], int | None]:
     call, before = load_peer(name, model)
     calls, peak = call_seconds(lambda: call(feed), seconds), process_memory("VmHWM")
     return calls, peak and before and peak - before
 
 
-def peer(name: str, model: Path, feed: Inputs, stack: ExitStack) -> Turn:
+def peer(name: str, model: Path, feed: Values, stack: ExitStack) -> Turn:
     """In a process of its own, so that its memory can be told."""
     pool = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
     pool.submit(peer_turn, name, model, feed, 0).result()
     return lambda seconds: pool.submit(peer_turn, name, model, feed, seconds).result()
 
 
-def check(model: CompiledModel, case: Path, feed: Inputs) -> None:
+def check(model: CompiledModel, case: Path, feed: Values) -> None:
     """Against the case's outputs, within the `rtol` and `atol` of its `data.json` if it has one."""
     limits = json.loads((case / "data.json").read_text()) if (case / "data.json").exists() else {}
     tolerance = Tolerance(limits["rtol"], 0, limits["atol"]) if {"rtol", "atol"} <= limits.keys() else None
@@ -80,7 +81,7 @@ def check(model: CompiledModel, case: Path, feed: Inputs) -> None:
             raise ValueError(f"output {k} is wrong: {problem}")
 
 
-def ours(conversion: Conversion, case: Path, feed: Inputs, stack: ExitStack) -> Turn:
+def ours(conversion: Conversion, case: Path, feed: Values, stack: ExitStack) -> Turn:
     model = compile_one(conversion, optimised=True)
     stack.callback(model.close)
     check(model, case, feed)
@@ -101,7 +102,7 @@ def measure(case: Path, contestants: list[str], layout: int, seconds: float) -> 
     def converted(kernels: bool) -> Conversion:
         return convert(model, settings_from({"kernels": kernels, "weights_layout": layout}))
 
-    feed = read_inputs(case / "test_data_set_0", converted(True).program.inputs)[0]
+    feed = read_test_data(case / "test_data_set_0", converted(True).program.inputs)[0]
     with ExitStack() as stack:
         for name in contestants:
             try:

@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias, Unpack
 
+from onnx import ModelProto
+
 from pyburnonnx.arguments import Location, NamedSettings
 from pyburnonnx.compiler import convert
 from pyburnonnx.errors import UsageError, stage
@@ -13,14 +15,15 @@ from pyburnonnx.frontend.sources import local_file, only_graph_of
 from pyburnonnx.modelgen import choice, generator_from, settings_from
 from pyburnonnx.parity.compare import Tolerance
 from pyburnonnx.parity.compiled import CompiledModel, compile_one
+from pyburnonnx.parity.given import GivenInputs
 from pyburnonnx.settings import Backend, BurnVersion, Settings
 from pyburnonnx.workbench import benchmark, crates, inspection, verification
-from pyburnonnx.workbench.project.recipe import Recipe, read_recipe
+from pyburnonnx.workbench.project.recipe import RECIPE, Recipe, read_recipe
 
-Inputs: TypeAlias = Location | Mapping[str, Any] | None  # arrays by name, a `.npz` file, or a folder of ONNX test data
+Inputs: TypeAlias = Location | Mapping[str, Any] | None  # arrays by name, a NumPy file, or ONNX test data
 
 
-def _given(inputs: Inputs) -> verification.GivenInputs:
+def _given(inputs: Inputs) -> GivenInputs:
     if isinstance(inputs, Mapping):
         return dict(inputs)
     return None if inputs is None else local_file(Path(inputs))
@@ -48,10 +51,27 @@ def verify(
     reproducer: Location | None = None,
     **settings: Unpack[NamedSettings],
 ) -> verification.Verification:
-    """Compare with onnxruntime. If a node differs, a small model that shows it is written to `reproducer`."""
+    """Compare with onnxruntime, with and without the kernels unless `kernels` chooses.
+
+    `model` may be a crate's folder, which gives the models, the settings and the inputs. If a node differs, a small
+    model that shows it is written to `reproducer`.
+    """
     tolerance = None if rtol is None and atol is None else Tolerance(rtol or 0, 0, atol or 0)
     folder = None if reproducer is None else Path(reproducer)
-    return verification.verify(*_prepared(model, settings), _given(inputs), choice(Backend, backend), tolerance, folder)
+    kernels = settings.get("kernels")
+    if not isinstance(model, ModelProto) and (Path(model) / RECIPE).is_file():
+        if settings_from({**settings, "kernels": None}) != Settings() or settings.get("weights_layout"):
+            raise UsageError(f"a crate is verified with its own settings; change them in its {RECIPE}")
+        recipe = read_recipe(Path(model))
+        if not recipe.models:
+            raise UsageError("the crate records no file of its model; name the model in place of the crate")
+        choices = [recipe.settings.kernels]
+    else:
+        recipe = Recipe([model], generator_from(settings).settings_for(model), None)
+        choices = [False, True] if recipe.settings.burn is BurnVersion.V0_22 else [False]
+    _, graphs, given = replace(recipe, inputs=recipe.inputs if inputs is None else _recorded(inputs)).downloaded()
+    choices = choices if kernels is None else [kernels]
+    return verification.verify(graphs, recipe.settings, choices, given, choice(Backend, backend), tolerance, folder)
 
 
 @stage("timing the model")

@@ -47,6 +47,13 @@ def test_a_folder_comes_with_its_external_data_and_nothing_else(run, tmp_path):
     assert header_of(tmp_path / "out/model.bpk")["metadata"]["weights_layout"] == "2"
 
 
+@pytest.mark.parametrize("address", ["hf://owner/repo", "hf://owner/repo/onnx/model.onnx"])
+def test_the_configuration_gives_the_sizes_of_a_crates_test(address, hub, run, tmp_path):
+    hub.commits[hub.refs["main"]]["config.json"] = b'{"frames": 5}'
+    run("crate", address, tmp_path / "out", "--shape", "x=frames,32")
+    assert "&[5, 32]" in (tmp_path / "out/examples/recorded/mod.rs").read_text()
+
+
 def test_a_file_serves_offline_once_it_is_in_the_cache(run, tmp_path):
     arguments = ["convert", "hf://owner/repo@main/onnx/model_q4.onnx", tmp_path, "--quiet"]
     assert "HF_HUB_OFFLINE" in run(*arguments, HF_HUB_OFFLINE="1").stderr

@@ -67,9 +67,8 @@ def test_an_input_is_rounded_only_where_the_model_allows_it():
     assert (calls([4, 4, 0], 1), calls([4, 4, 0], 2)) == ({"packed"}, {"rounded", "packed"})
 
 
-@pytest.mark.parametrize("kernels", [False, True])
-def test_verify_allows_for_the_rounding(kernels):
-    assert pyburnonnx.verify(products(4, 4), kernels=kernels).passed
+def test_verify_allows_for_the_rounding():
+    assert pyburnonnx.verify(products(4, 4)).passed
 
 
 def attention_operator(name, attributes, mask=None):

@@ -7,8 +7,9 @@ import onnx
 import pytest
 
 import pyburnonnx
+from tests.support import decoders
 from tests.support.models import normal, parse
-from tests.support.programs import cargo, cli
+from tests.support.programs import cargo, cli, linted
 from tests.support.projects import share_build
 
 OUTPUT = r'values: include_bytes!\("(.*)"\),\s*relative: (.*),\s*absolute: (.*),\s*scale: (?:None|Some\((.*)\)),'
@@ -60,6 +61,17 @@ def test_the_built_test_passes_and_fails_alike(tmp_path):
     code = tmp_path / "src/model.rs"
     code.write_text(code.read_text().replace("3e-9", "2.7e-9"))
     assert "1 failed" in cargo(tmp_path, "test", "--test", "onnxruntime", check=False).stdout
+
+
+def test_the_built_test_steps_through_the_state(tmp_path):
+    """Only the branch with a past reads the encoder's cache."""
+    pyburnonnx.crate(decoders.merged(), tmp_path, kernels=False)
+    share_build(tmp_path)
+    assert "1 passed" in linted(tmp_path, "test", "--test", "onnxruntime").stdout
+    code = tmp_path / "src/model.rs"
+    right = code.read_text()
+    code.write_text(wrong := re.sub(r"let has_past = [^;]*;", lambda line: line[0].replace("> 0", "> 99"), right))
+    assert wrong != right and "logits in step 1" in cargo(tmp_path, "test", "--test", "onnxruntime", check=False).stdout
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from pyburnonnx.modelgen import settings_from
 from pyburnonnx.parity.compare import compare
 from pyburnonnx.parity.compiled import compile_all
 from pyburnonnx.parity.reference import Reference
-from pyburnonnx.parity.samples import made_up
+from pyburnonnx.parity.samples import Sampler
 from pyburnonnx.workbench import stepping
 from tests.support import decoders
 
@@ -17,7 +17,7 @@ def test_both_sides_take_the_same_steps():
     models = [decoders.grouped(), decoders.merged(), decoders.recurrent()]
     conversions = [convert(model, settings_from({"kernels": True})) for model in models]
     for model, conversion, compiled in zip(models, conversions, compile_all(conversions)):
-        program, feed = conversion.program, made_up(conversion, {})
+        program, feed = conversion.program, Sampler(model, conversion).first({})
         theirs = list(islice(stepping.step_onnxruntime(program, Reference(model), feed), 4))
         steps = list(islice(stepping.step_inputs(program, feed), 4))
         ours = compiled.step(stepping.batch_size(program, feed), steps)

@@ -7,7 +7,7 @@ import numpy as np
 from pyburnonnx import ModelGen
 from pyburnonnx.modelgen import settings_from
 from pyburnonnx.names import identifier
-from pyburnonnx.parity.samples import made_up
+from pyburnonnx.parity.samples import Sampler
 from pyburnonnx.targets import literals
 from pyburnonnx.workbench.recording import Recorder
 from tests.support.blocks import decoder, residual
@@ -45,7 +45,7 @@ def write_checks(folder, cases):
         (conversion,) = generator.conversions
         if conversion.source.only_f32:
             files += generator.weights("f16").out_dir(folder / "f16").run_from_cli()[:1]
-        feed, program = made_up(conversion, case.inputs), conversion.program
+        feed, program = Sampler(case.model, conversion).first(case.inputs), conversion.program
         ports = zip(program.inputs, program.body.parameters)
         inputs = ", ".join(recorder.argument(feed[port.name], port, literals.type_of(x)) for port, x in ports)
         outputs = [f"y.{n}" for n in range(len(program.outputs))] if len(program.outputs) > 1 else ["y"]

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import numpy as np
 import onnx
@@ -10,7 +11,7 @@ import pytest
 import pyburnonnx
 from pyburnonnx.ir.dtypes import DType
 from pyburnonnx.parity.compare import Tolerance, compare
-from pyburnonnx.parity.quantised import Spread
+from pyburnonnx.parity.noise import Spread
 from pyburnonnx.settings import CustomOp
 from pyburnonnx.workbench.page import page
 from tests.support.models import DIGITS, normal, parse
@@ -36,7 +37,7 @@ def test_verify_names_a_wrong_node_deep_in_minilm_and_cuts_it_out(minilm, tmp_pa
     node = [node.name for node in onnx.load(minilm).graph.node if node.op_type == "Softmax"][3]
     (tmp_path / "wrong.rs").write_text(WRONG_SOFTMAX)
     flags = ["--custom-op", f"Softmax@{node}=wrong::softmax", "--include", "wrong.rs"]
-    done = cli("verify", minilm, *flags, *SHORT_INPUT, "--json", cwd=tmp_path)
+    done = cli("verify", minilm, *flags, *SHORT_INPUT, "--no-kernels", "--json", cwd=tmp_path)
     found = json.loads(done.stdout)["divergence"]
     assert (done.returncode, found["node"]) == (1, node)
     cli("convert", minilm, ".", *flags, *SHORT_INPUT, cwd=tmp_path)
@@ -44,13 +45,14 @@ def test_verify_names_a_wrong_node_deep_in_minilm_and_cuts_it_out(minilm, tmp_pa
     assert "wrong::softmax" in found["code"]
     small = tmp_path / found["reproducer"]
     assert len(onnx.load(small / "model.onnx").graph.node) == 1
-    again = ["verify", small / "model.onnx", "--inputs", small / "test_data_set_0"]
+    again = ["verify", small / "model.onnx", "--inputs", small / "test_data_set_0", "--no-kernels"]
     assert [cli(*again, *more, cwd=tmp_path).returncode for more in (flags, [])] == [1, 0]
 
 
-def test_verify_tries_several_sizes():
+def test_verify_tries_several_sizes_with_and_without_the_kernels():
     result = pyburnonnx.verify(encoder().model)
     assert result.passed and len({str(check.shapes) for check in result.checks}) == 3
+    assert {check.kernels for check in result.checks} == {False, True}
 
 
 @pytest.mark.parametrize("precision", ["f16", "bf16"])
@@ -64,11 +66,40 @@ def test_narrow_weights_halve_the_file(precision, tmp_path):
 def test_an_output_that_amplifies_rounding_is_undecided_but_a_wrong_node_before_it_is_found(tmp_path):
     text = "(float[500] x) => (float[500] y) { a = Tanh(x) b = Mul(a, large) y = Sin(b) }"
     model = parse(text, large=np.float32(1e6))
-    result = pyburnonnx.verify(model)
+    result = pyburnonnx.verify(model, kernels=False)
     assert result.passed and result.checks[0].unsteady
     (tmp_path / "wrong.rs").write_text("pub fn same<T>(x: T) -> T { x }")
     result = pyburnonnx.verify(model, custom_ops=[CustomOp("Tanh", "wrong::same")], includes=[tmp_path / "wrong.rs"])
     assert (result.passed, result.divergence.operator) == (False, "Tanh")
+
+
+def test_a_difference_within_onnxruntimes_own_noise_passes_also_where_the_inputs_are_integers():
+    text = "(int64[200] ids) => (y) { x = Gather(table, ids) a = MatMul(x, w) b = Mul(a, large) y = Sin(b) }"
+    model = parse(text, table=normal(200, 64), w=normal(64, 64) / 8, large=np.float32(300))
+    result = pyburnonnx.verify(model)
+    assert result.passed and not any(check.unsteady for check in result.checks)
+    assert max(check.largest_error for check in result.checks) > 1.1e-4, "more than f32's tolerance near 0"
+
+
+def test_a_node_that_cannot_reach_the_output_is_not_blamed(tmp_path):
+    text = """(float[64] x, float[1] level) => (y) {
+        noise = RandomNormalLike(x) wrong = Cos(x) both = Add(noise, wrong) muted = Mul(both, level)
+        sum = Add(x, muted) y = Tanh(sum)
+    }"""
+    (tmp_path / "wrong.rs").write_text("pub fn same<T>(x: T) -> T { x }")
+    wrong = {"custom_ops": [CustomOp(op, "wrong::same") for op in ("Cos", "Tanh")], "includes": [tmp_path / "wrong.rs"]}
+    result = pyburnonnx.verify(parse(text), kernels=False, **wrong)
+    assert (result.passed, result.divergence.operator) == (False, "Tanh")
+
+
+def test_a_crate_is_verified_with_its_own_settings_and_inputs(tmp_path):
+    shutil.copy(DIGITS, tmp_path)
+    inputs = {"pixels": normal(5, 64)}
+    pyburnonnx.crate([tmp_path / "digits.onnx", DIGITS], tmp_path / "crate", inputs=inputs, weights="bf16")
+    result = pyburnonnx.verify(tmp_path / "crate")
+    assert result.passed and max(check.largest_error for check in result.checks) > 1e-5, "bf16 rounds that much"
+    assert [(check.kernels, check.shapes) for check in result.checks] == [(True, {"pixels": [5, 64]})] * 2
+    assert cli("verify", tmp_path / "crate", "--weights", "f16").returncode == 2
 
 
 def quantised_on_ids():
@@ -112,7 +143,7 @@ def test_ties_are_found_also_where_all_inputs_are_integers(tmp_path):
 
 def test_a_wrong_scale_shows_through_the_noise_of_a_deep_quantised_model():
     expected, (seen, ours) = normal(5000), normal(2, 5000) / 20
-    spread = Spread()
+    spread = Spread(is_quantised=True)
     spread.include(expected * 1.003 + seen, expected)
     tolerance = spread.widen(Tolerance.of(DType.F32), is_tensor=True)
     assert compare(expected + ours / 2, expected, tolerance).problem is None

@@ -117,7 +117,14 @@ def update(
 @with_settings
 def verify(
     settings: NamedSettings,
-    model: Model,
+    model: Annotated[
+        Path,
+        Argument(
+            metavar="MODEL",
+            help="An ONNX file, an export's folder, hf://OWNER/REPO/PATH, or a crate.",
+            show_default=False,
+        ),
+    ],
     inputs: Inputs = None,
     backend: BackendChoice = Backend.FLEX,
     rtol: Annotated[float | None, Option(min=0, help="Relative tolerance, in place of the dtype's.")] = None,

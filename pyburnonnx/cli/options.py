@@ -16,7 +16,7 @@ from rich.console import Console
 from rich.text import Text
 from typer import Option
 
-from pyburnonnx.errors import PyBurnOnnxError, UsageError, printable, quoted, stage
+from pyburnonnx.errors import InputError, PyBurnOnnxError, UsageError, printable, quoted, stage
 from pyburnonnx.progress import NOTES, reporting_to
 from pyburnonnx.settings import NEWEST_LAYOUT, VERSION, Backend, BurnVersion, CustomOp, LoadStrategy, WeightType
 
@@ -37,7 +37,7 @@ Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print no progress and no notes.")]
 Force = Annotated[bool, Option("--force", help="Overwrite files that were edited, written by hand or fine-tuned.")]
 Version = Annotated[bool, Option("--version", "-V", callback=_print_version, is_eager=True, help="Print the version.")]
-Inputs = Annotated[Path | None, Option(help="A .npz file or a folder of ONNX test data; what it lacks is made up.")]
+Inputs = Annotated[Path | None, Option(help="A .npz or .npy file, or ONNX test data; what it lacks is made up.")]
 BackendChoice = Annotated[Backend, Option(help="The Burn backend to run on.")]
 
 
@@ -49,7 +49,8 @@ def conversion_settings(
     partition: Annotated[bool, Option(help="Split a large graph into submodules.")] = True,
     development: Annotated[bool, Option(help="Also write the graph as text.")] = False,
     kernels: Annotated[
-        bool | None, Option("--kernels/--no-kernels", help="Use the fast CPU kernels; on by default for `crate`.")
+        bool | None,
+        Option("--kernels/--no-kernels", help="Use the fast CPU kernels. [default: `crate` does; `verify` tries both]"),
     ] = None,
     weights: Annotated[WeightType, Option(help="The type that the file holds f32 weights in.")] = WeightType.F32,
     weights_layout: Annotated[
@@ -150,7 +151,7 @@ def session(quiet: bool) -> Iterator[None]:
                 yield
     except (PyBurnOnnxError, OSError, MemoryError) as error:
         print(f"error: {'out of memory' if isinstance(error, MemoryError) else error}", file=sys.stderr)
-        raise typer.Exit(2 if isinstance(error, UsageError) else 1) from None
+        raise typer.Exit(2 if isinstance(error, UsageError) and not isinstance(error, InputError) else 1) from None
 
 
 def muted(quiet: bool) -> AbstractContextManager[object]:

@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -21,12 +22,14 @@ if TYPE_CHECKING:
     from pyburnonnx.workbench.benchmark import Benchmark
     from pyburnonnx.workbench.crates import Crate
     from pyburnonnx.workbench.inspection import Inspection, Part
+    from pyburnonnx.workbench.judge import Check
     from pyburnonnx.workbench.verification import Verification
 
 Lines = Iterator[str]
 Result = TypeVar("Result", bound="DataclassInstance")
 MOST_ROWS = 25
 MOST_SHAPES = 6
+MOST_OUTPUTS = 4
 ADD_DEPENDENCY = "the code needs another crate; add to [dependencies]: "
 
 
@@ -125,22 +128,34 @@ def _shapes(shapes: Mapping[str, list[int]]) -> str:
 
 
 def verification(result: "Verification") -> Lines:
-    for previous, check in zip([None, *result.checks], result.checks):
-        if previous is None or previous.shapes is not check.shapes:
-            yield _shapes(check.shapes)
-        yield f"  {check.output or 'forward'}: {check.problem or f'agrees, largest error {check.largest_error:.2g}'}"
-        if check.unsteady:
-            yield "    undecided: onnxruntime differs from itself too when the inputs change in their last bits"
+    for (graph, kernels), own in groupby(result.checks, lambda check: (check.graph, check.kernels)):
+        yield f"{graph}{', w' if graph else 'W'}ith{'' if kernels else 'out'} the kernels:"
+        for _, checks in groupby(own, lambda check: (id(check.shapes), check.step)):
+            yield from (f"  {line}" for line in _call(list(checks)))
     if found := result.divergence:
         yield f"The first node that differs is {quoted(found.node)} ({found.operator}): {found.problem}"
         if found.line:
-            yield f"Line {found.line} of the generated Rust:"
+            yield f"Line {found.line} of the Rust that is generated with --{'' if found.kernels else 'no-'}kernels:"
             yield from (f"  {line}" for line in found.code.splitlines())
         yield f"A small model that shows it, with its inputs, is in {found.reproducer}"
+    yield from (f"The check does not reach {part}." for part in result.unreached[:MOST_ROWS])
     if result.passed and any(check.unsteady for check in result.checks):
         yield "Every inner value on which onnxruntime is steady agrees; the undecided outputs cannot be compared."
     else:
         yield "The model agrees with onnxruntime." if result.passed else "The model differs from onnxruntime."
+
+
+def _call(checks: list["Check"]) -> Lines:
+    """Many outputs that agree share a line."""
+    yield f"step {checks[0].step}: " * bool(checks[0].step) + _shapes(checks[0].shapes)
+    agreeing = [check for check in checks if not check.problem]
+    are_many = len(agreeing) > MOST_OUTPUTS
+    for check in [check for check in checks if check.problem or not are_many][:MOST_ROWS]:
+        yield f"  {check.output or 'forward'}: {check.problem or f'agrees, largest error {check.largest_error:.2g}'}"
+        if check.unsteady:
+            yield "    undecided: onnxruntime differs from itself as much when its numbers change in their last bits"
+    if are_many:
+        yield f"  {len(agreeing)} outputs agree, largest error {max(check.largest_error for check in agreeing):.2g}"
 
 
 def benchmark(result: "Benchmark") -> Lines:

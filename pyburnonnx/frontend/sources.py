@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable, Collection
-from pathlib import Path
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path, PurePath, PurePosixPath
 from typing import TypeVar
 
 from onnx import ModelProto
@@ -12,6 +14,7 @@ from pyburnonnx.frontend.exports import graphs_among, listed
 from pyburnonnx.frontend.load import ModelSource
 from pyburnonnx.progress import note
 
+AnyPath = TypeVar("AnyPath", bound=PurePath)
 DEEPEST_MODEL = 3  # levels of folders
 
 Source = TypeVar("Source", bound=ModelSource)
@@ -61,6 +64,26 @@ def pinned(source: Source, download: ModelSource) -> Source | Path:
     from pyburnonnx.frontend import hub
 
     return Path(str(hub.Address.parsed(Path(source)).at_commit_of(Path(download))))
+
+
+def download_beside(model: ModelSource, names: Collection[str]) -> None:
+    """Those of these files that a model on the hub has in its folder, or above a folder `onnx`. It can do without."""
+    if isinstance(model, ModelProto) or not is_on_hub(Path(model)):
+        return
+    from pyburnonnx.frontend import hub
+
+    address = hub.Address.parsed(Path(model))
+    path = PurePosixPath(address.path_in_repo)
+    root = replace(address, path_in_repo="")
+    wanted = {str(x / name) for x in export_folders(path.parent if path.suffix == ".onnx" else path) for name in names}
+    with suppress(InvalidModelError):
+        for file in sorted(wanted.intersection(hub.files_in(root))):
+            hub.download(root / file)
+
+
+def export_folders(folder: AnyPath) -> list[AnyPath]:
+    """Those that may hold the configuration of the graphs in `folder`, the nearest last."""
+    return [folder.parent, folder] if folder.name == "onnx" else [folder]
 
 
 def only_graph_of(source: ModelSource) -> ModelSource:

@@ -43,10 +43,11 @@ STEADY = Tolerance(1e-4, 1e-5, 1e-7)
 class Comparison:
     problem: str | None = None
     largest_error: float = 0
+    is_out_of_scale: bool = False  # each element is near, but the whole is too large or too small
 
 
 def is_unsteady(nudged: ModelValue, expected: ModelValue) -> bool:
-    """Whether onnxruntime's own result moves so far on a nudge of the inputs that rounding could explain a failure."""
+    """Whether onnxruntime's own result moves so far on a nudge that rounding could explain a failure."""
     is_f32 = getattr(expected, "dtype", None) == np.float32
     return compare(nudged, expected, STEADY if is_f32 else None).problem is not None
 
@@ -118,7 +119,9 @@ def _compare_arrays(got: Array, expected: Array, tolerance: Tolerance | None) ->
         wrong = error > (tolerance or Tolerance.of(dtype)).bound(b) if dtype.is_float else got != expected
     if not wrong.any():
         if dtype.is_float and tolerance and tolerance.scale and abs(share := scale_error(a, b)) > tolerance.scale:
-            return Comparison(f"as a whole it is {1 + share:.4g} times as large", float(error.max()))
+            return Comparison(
+                f"as a whole it is {1 + share:.4g} times as large", float(error.max()), is_out_of_scale=True
+            )
         return Comparison(None, float(error.max(initial=0)))
     place = tuple(map(int, np.argwhere(wrong)[0]))
     example = f"at {list(place)} it is {got[place]!s}, not {expected[place]!s}"

@@ -24,13 +24,13 @@ from pyburnonnx.ir.program import Program
 from pyburnonnx.ir.values import Tensor
 from pyburnonnx.parity.cargo import require_cargo
 from pyburnonnx.parity.compiled import CompiledModel, Measurement, compile_one
+from pyburnonnx.parity.given import GivenInputs, given_inputs
 from pyburnonnx.parity.reference import ON_CPU, Reference
-from pyburnonnx.parity.samples import Inputs, with_results
-from pyburnonnx.parity.values import shape_of
+from pyburnonnx.parity.values import Values, shape_of
 from pyburnonnx.progress import report
 from pyburnonnx.settings import Backend, Settings
 from pyburnonnx.workbench import stepping
-from pyburnonnx.workbench.verification import GivenInputs, given_inputs
+from pyburnonnx.workbench.scenarios import Planner
 
 FEWEST_CALLS = 3
 
@@ -86,7 +86,8 @@ def bench(
 ) -> Benchmark:
     conversion = convert(source, settings)
     require_cargo()
-    feed, _ = with_results(given_inputs(inputs, conversion)[:1], conversion, Reference(source), 1)[0]
+    given = given_inputs(inputs, [conversion])[0][0]
+    feed = Planner(source, conversion).typical(given, Reference(source)).inputs
     model = compile_one(conversion, backend, optimised=True)
     measured = _measure(model, feed, seconds)
     burn = Timing.of(measured.load_seconds, measured.first_seconds, measured.call_seconds, measured.peak_bytes)
@@ -98,7 +99,7 @@ def bench(
     return Benchmark(shapes, burn, reference, burn.p50_ms / reference.p50_ms, layers, provider, generation)
 
 
-def _measure(model: CompiledModel, feed: Inputs, seconds: float) -> Measurement:
+def _measure(model: CompiledModel, feed: Values, seconds: float) -> Measurement:
     report("timing the model")
     measured = model.measure(feed, max(seconds, 1e-9))
     model.close()
@@ -107,7 +108,7 @@ def _measure(model: CompiledModel, feed: Inputs, seconds: float) -> Measurement:
 
 
 def _generate(
-    model: CompiledModel, program: Program, source: ModelSource, backend: Backend, feed: Inputs, seconds: float
+    model: CompiledModel, program: Program, source: ModelSource, backend: Backend, feed: Values, seconds: float
 ) -> Generation | None:
     """Both take as many steps as onnxruntime does in the time."""
     if not stepping.can_step(program):
@@ -166,7 +167,7 @@ def _answer() -> None:
     pickle.dump(result, sys.stdout.buffer)
 
 
-def _time_onnxruntime(source: ModelSource, feed: Inputs, seconds: float, backend: Backend) -> tuple[Timing, str]:
+def _time_onnxruntime(source: ModelSource, feed: Values, seconds: float, backend: Backend) -> tuple[Timing, str]:
     before, start = process_memory("VmRSS"), time.perf_counter()
     reference = Reference(source, optimised=True, on_gpu=backend is not Backend.FLEX)
     loaded = time.perf_counter()
@@ -177,7 +178,7 @@ def _time_onnxruntime(source: ModelSource, feed: Inputs, seconds: float, backend
     return Timing.of(loaded - start, first_seconds, calls, peak and before and peak - before), reference.provider
 
 
-def _profile(conversion: Conversion, backend: Backend, feed: Inputs, seconds: float) -> list[LayerTime]:
+def _profile(conversion: Conversion, backend: Backend, feed: Values, seconds: float) -> list[LayerTime]:
     labels: list[tuple[str, str]] = []
 
     def add_ticks(program: Program) -> None:

@@ -20,7 +20,7 @@ from pyburnonnx.files import Content
 from pyburnonnx.frontend.load import ModelSource, file_name
 from pyburnonnx.ir.dtypes import Array
 from pyburnonnx.names import KEYWORDS, Unique, identifier
-from pyburnonnx.parity.samples import Inputs
+from pyburnonnx.parity.given import GivenInputs, given_inputs
 from pyburnonnx.settings import VERSION, LoadStrategy, Settings, WeightType
 from pyburnonnx.several import convert_each
 from pyburnonnx.workbench.browser import browser_files, check_suits_browsers
@@ -30,8 +30,7 @@ from pyburnonnx.workbench.project.ledger import LEDGER, Ledger
 from pyburnonnx.workbench.project.recipe import RECIPE, SAVED_INPUTS, Recipe
 from pyburnonnx.workbench.project.versions import crate_version, new_tag
 from pyburnonnx.workbench.project.workspaces import MANIFEST, Project, project_around
-from pyburnonnx.workbench.recording import RecordedCall, Recorder
-from pyburnonnx.workbench.verification import GivenInputs, given_inputs
+from pyburnonnx.workbench.recording import Recorder, Recording
 from rust_templates import render
 
 FILES = ["examples/run.rs", "examples/recorded/mod.rs", "tests/onnxruntime.rs"]
@@ -70,7 +69,7 @@ class Crate:
 class Graph:
     module: str
     conversion: Conversion
-    call: RecordedCall
+    recording: Recording
 
 
 def write_crate(
@@ -105,7 +104,7 @@ def write_crate(
         "several": several,
         "wasm": recipe.wasm,
         "has_links": "src/weights.rs" in files,
-        "compares": any(graph.call.untested is None for graph in graphs),
+        "compares": any(graph.recording.untested is None for graph in graphs),
     }
 
     def rendered(names: list[str]) -> dict[str, str]:
@@ -121,8 +120,7 @@ def write_crate(
     if advise:
         suggest_layout_2(graphs[0].conversion)
     modules = [graph.module for graph in graphs] if several else []
-    tested = (output for graph in graphs if graph.call.untested is None for output in graph.call.outputs)
-    weaknesses = [output.weakness for output in tested if output.weakness]
+    weaknesses = [weakness for graph in graphs for weakness in graph.recording.weaknesses]
     return Crate(
         str(folder), package, list(map(str, changes.contents)), _untested(graphs), modules, example, weaknesses
     )
@@ -134,8 +132,8 @@ def _generated(
     """The graphs, and the files with their code, their weights and their recorded calls."""
     settings = recipe.settings
     conversions, recorder = convert_each(sources, settings), Recorder()
-    calls = map(recorder.call, sources, conversions, _inputs_of_each(inputs, conversions))
-    graphs = list(map(Graph, _module_names(sources), conversions, calls))
+    recordings = map(recorder.graph, sources, conversions, (sets[0] for sets in given_inputs(inputs, conversions)))
+    graphs = list(map(Graph, _module_names(sources), conversions, recordings))
     is_split = len(graphs) > 1 or settings.weights_layout > 1
     files = _split_model(graphs, settings) if is_split else _whole_model(conversions[0])
     files |= {f"examples/recorded/{file}": data for file, data in recorder.files.items()}
@@ -176,23 +174,10 @@ def _weights_file(weights: Mapping[str, Array], mark: str, settings: Settings) -
     return partial(write, weights=stored, copies=copies, precision=settings.weights)
 
 
-def _inputs_of_each(inputs: GivenInputs, conversions: list[Conversion]) -> list[Inputs]:
-    """Each graph gets those of the user's inputs whose names it has."""
-    if len(conversions) > 1 and isinstance(inputs, Path) and inputs.is_dir():
-        raise UsageError("ONNX test data fits one graph; for several, give the inputs by name in a .npz file")
-    given = given_inputs(inputs, conversions[0])[0]
-    if len(conversions) == 1:
-        return [given]
-    names = [{port.name for port in conversion.program.inputs} for conversion in conversions]
-    for name in sorted(set(given).difference(*names)):
-        raise UsageError(f"no graph has an input {quoted(name)}")
-    return [{name: value for name, value in given.items() if name in own} for own in names]
-
-
 def _untested(graphs: list[Graph]) -> str | None:
     if len(graphs) == 1:
-        return graphs[0].call.untested
-    return "; ".join(f"for {graph.module}, {graph.call.untested}" for graph in graphs if graph.call.untested) or None
+        return graphs[0].recording.untested
+    return "; ".join(f"for {x.module}, {x.recording.untested}" for x in graphs if x.recording.untested) or None
 
 
 def _module_names(sources: Sequence[ModelSource]) -> list[str]:

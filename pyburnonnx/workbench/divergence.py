@@ -5,21 +5,26 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper, load_model, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
 
 from pyburnonnx.compiler import Conversion, convert
 from pyburnonnx.emit.body import MARK
+from pyburnonnx.errors import ReferenceRunError
 from pyburnonnx.files import Content, write_files
-from pyburnonnx.frontend.load import ModelSource
+from pyburnonnx.frontend.model import Graph
+from pyburnonnx.ir.dtypes import Array
 from pyburnonnx.ir.graph import Effect, Node
 from pyburnonnx.ir.ops import Helper
 from pyburnonnx.ir.program import Program
 from pyburnonnx.ir.values import Tensor
-from pyburnonnx.parity.compare import Tolerance, compare, is_unsteady
-from pyburnonnx.parity.compiled import compile_one
-from pyburnonnx.parity.reference import Reference
-from pyburnonnx.parity.samples import Inputs, nudged
+from pyburnonnx.parity.compare import Tolerance, compare
+from pyburnonnx.parity.compiled import Measurement, compile_one
+from pyburnonnx.parity.noise import Call, spreads
+from pyburnonnx.parity.values import ModelValue, Values
+from pyburnonnx.parity.variants import Variant, value_info
 from pyburnonnx.settings import Backend
+
+MOST_HARMLESS = 32  # differing values that reach no output; onnxruntime loads the model anew for each
 
 
 @dataclass
@@ -31,17 +36,70 @@ class Divergence:
     line: int | None  # in the file that `convert` writes with the same flags
     code: str
     reproducer: str | None  # a folder with a model and its test data
+    kernels: bool
 
 
-def locate(
-    source: ModelSource,
-    conversion: Conversion,
-    inputs: Inputs,
-    backend: Backend,
-    tolerance: Tolerance | None,
-    folder: Path | None,
-    only_steady: bool,
-) -> Divergence | None:
+@dataclass
+class Search:
+    """For the first inner value that differs in a call, and so makes `outputs` differ."""
+
+    model: Variant
+    conversion: Conversion
+    call: Call
+    outputs: dict[str, Tolerance | None]  # those that differ
+    only_steady: bool  # whether to compare only the values that rounding hardly moves
+    compared: int = 0  # how many it has compared
+
+    def run(self, backend: Backend, folder: Path | None) -> Divergence | None:
+        """A small model that shows the difference is written to `folder`."""
+        probed, result = _probed(self.conversion, self.call.inputs, backend)
+        if result.refused:
+            return None
+        names, graph = [x.labels[0] for x in probed], self.conversion.model.graph
+        exposed = self.model.exposing(names)
+        expected = self.call.inputs | exposed.reference().run(self.call.inputs)
+        (noise,) = spreads(exposed, graph, [[Call(self.call.inputs, expected)]], seeds=1)
+        tolerance = max(filter(None, self.outputs.values()), key=lambda x: x.of_largest, default=None)
+        sources, harmless = _sources(graph, self.outputs), 0
+        for k, (x, name) in enumerate(zip(probed, names)):
+            if k not in result.probes:
+                problem = f"the model panicked: {result.panic}"
+            elif name not in sources or (self.only_steady and not noise[name].is_steady):
+                continue
+            else:
+                got = result.probes[k].astype(x.dtype.numpy)
+                got = got if x.rank else got.reshape(())
+                comparison, self.compared = compare(got, expected[name], tolerance), self.compared + 1
+                if not comparison.problem or noise[name].explains(comparison):
+                    continue
+                if not self._reaches_output(name, got, expected[name]):
+                    harmless += 1
+                    if harmless == MOST_HARMLESS and not self.only_steady:
+                        return None
+                    continue
+                problem = comparison.problem
+            node = next(node for node in self.model.proto.graph.node if name in node.output)
+            if folder:
+                agreed = {*self.call.inputs, *names[:k]}
+                write_files(_small_model(self.model.proto, self.conversion, name, agreed, expected, folder))
+            line, code = _line_of(self.conversion, name)
+            saved, kernels = str(folder) if folder else None, self.conversion.settings.kernels
+            return Divergence(node.name or name, node.op_type, name, problem, line, code, saved, kernels)
+        return None
+
+    def _reaches_output(self, name: str, got: Array, expected: ModelValue) -> bool:
+        """Whether onnxruntime's own outputs differ when it goes on from the compiled model's value."""
+        if name in self.outputs or got.shape != np.shape(expected):  # type: ignore[arg-type]
+            return True
+        try:
+            results = self.model.taking(name, got).reference().run(self.call.inputs | {name: got})
+        except ReferenceRunError:
+            return True
+        return any(compare(results[name], self.call.outputs[name], x).problem for name, x in self.outputs.items())
+
+
+def _probed(conversion: Conversion, inputs: Values, backend: Backend) -> tuple[list[Tensor], Measurement]:
+    """The tensors that hold values of the main graph, and a call that reports each."""
     probed: list[Tensor] = []
 
     def add_probes(program: Program) -> None:
@@ -52,36 +110,16 @@ def locate(
                 program.body.nodes.append(Node(Helper("probe", (len(probed), x), Effect.REPORTS), []))
                 probed.append(x)
 
-    result = compile_one(convert(conversion.model, conversion.settings, flat=add_probes), backend).measure(inputs)
-    proto = source if isinstance(source, ModelProto) else load_model(source, "protobuf", load_external_data=False)
-    names = [x.labels[0] for x in probed]
-    reference = _exposing(source, proto, names)
-    expected = inputs | reference.run(inputs)
-    shaken = reference.run(nudged(inputs)) if only_steady else expected
-    for k, (x, name) in enumerate(zip(probed, names)):
-        got = result.probes[k].astype(x.dtype.numpy) if k in result.probes else None
-        if got is None:
-            problem: str | None = f"the model panicked: {result.panic}"
-        elif only_steady and is_unsteady(shaken[name], expected[name]):
-            continue
-        else:
-            problem = compare(got if x.rank else got.reshape(()), expected[name], tolerance).problem
-        if problem:
-            node = next(node for node in proto.graph.node if name in node.output)
-            if folder:
-                agreed = {*inputs, *(label for earlier in probed[:k] for label in earlier.labels[:1])}
-                write_files(_small_model(proto, conversion, name, agreed, expected, folder))
-            saved = str(folder) if folder else None
-            return Divergence(node.name or name, node.op_type, name, problem, *_line_of(conversion, name), saved)
-    return None
+    return probed, compile_one(convert(conversion.model, conversion.settings, flat=add_probes), backend).measure(inputs)
 
 
-def _exposing(source: ModelSource, proto: ModelProto, names: list[str]) -> Reference:
-    exposed = ModelProto()
-    exposed.CopyFrom(proto)
-    present = {output.name for output in proto.graph.output}
-    exposed.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in names if name not in present)
-    return Reference(exposed, data_folder=None if isinstance(source, ModelProto) else Path(source).parent)
+def _sources(graph: Graph, outputs: Collection[str]) -> set[str]:
+    """The values that `outputs` are computed from."""
+    found = set(outputs)
+    for operation in reversed(graph.operations):
+        if not found.isdisjoint(operation.outputs):
+            found.update(operation.reads())
+    return found
 
 
 def _line_of(conversion: Conversion, name: str) -> tuple[int | None, str]:
@@ -102,7 +140,7 @@ def _reads(node: NodeProto) -> list[str]:
 
 
 def _small_model(
-    proto: ModelProto, conversion: Conversion, output: str, agreed: Collection[str], values: Inputs, folder: Path
+    proto: ModelProto, conversion: Conversion, output: str, agreed: Collection[str], values: Values, folder: Path
 ) -> dict[Path, Content]:
     """The nodes between the values on which both sides agree and `output`, in the layout of ONNX's test data."""
     producers = {name: k for k, node in enumerate(proto.graph.node) for name in node.output}
@@ -116,13 +154,9 @@ def _small_model(
         for k in sorted({producers[name] for name in needed if name in producers and name not in agreed})
     ]
     inputs, weights = [name for name in needed if name in agreed], conversion.model.graph.initializers
-
-    def described(name: str) -> ValueInfoProto:
-        array = np.asarray(values[name])
-        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
-
     initializers = [numpy_helper.from_array(weights[name], name) for name in needed if name in weights]
-    graph = helper.make_graph(nodes, "difference", list(map(described, inputs)), [described(output)], initializers)
+    *taken, given = (value_info(name, values[name]) for name in (*inputs, output))
+    graph = helper.make_graph(nodes, "difference", taken, [given], initializers)
     model = helper.make_model(
         graph, opset_imports=proto.opset_import, ir_version=max(proto.ir_version, 4), functions=proto.functions
     )

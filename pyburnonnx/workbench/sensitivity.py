@@ -1,4 +1,4 @@
-"""Inputs and tolerances with which a crate's test can fail."""
+"""Inputs and tolerances with which a check can fail."""
 
 import math
 from collections.abc import Collection, Iterator
@@ -9,10 +9,10 @@ import numpy as np
 
 from pyburnonnx.errors import ReferenceRunError
 from pyburnonnx.ir.dtypes import Array
-from pyburnonnx.parity.compare import Tolerance, compare, flattened, largest_magnitude, scale_error
+from pyburnonnx.parity.compare import Tolerance, compare, flattened, largest_magnitude
+from pyburnonnx.parity.noise import Call, Spread
 from pyburnonnx.parity.reference import Reference
-from pyburnonnx.parity.samples import Inputs
-from pyburnonnx.parity.values import ModelValue
+from pyburnonnx.parity.values import ModelValue, Values
 
 AMPLE = 0.01  # between an output's least and greatest element
 WRONG_SCALE = 0.9  # which a test must notice
@@ -21,26 +21,31 @@ MARGIN = 8  # over the noise that shows in onnxruntime's own result
 STROKE, LINE = 2, 12  # pixels
 
 
-def with_range(feed: Inputs, expected: Inputs, given: Collection[str], reference: Reference) -> tuple[Inputs, Inputs]:
-    """A detector sees nothing in noise. So while an output is nearly flat, made-up floats get other values."""
-    best = feed, expected
-    for candidate in _other_values(feed, given):
-        if all(_spread(value) >= AMPLE for value in best[1].values()):
+def with_range(call: Call, kept: Collection[str], random: Collection[str], reference: Reference) -> Call:
+    """A detector sees nothing in noise. So while an output is nearly flat, floats not in `kept` are drawn anew.
+
+    The outputs that are `random` have no say.
+    """
+
+    def outputs(call: Call) -> list[ModelValue]:
+        return [value for name, value in call.outputs.items() if name not in random]
+
+    best = call
+    for inputs in other_values(call.inputs, kept):
+        if all(_spread(value) >= AMPLE for value in outputs(best)):
             break
         with suppress(ReferenceRunError):
-            best = max(best, (candidate, reference.run(candidate)), key=lambda sample: _score(sample[1]))
+            best = max(best, Call(inputs, reference.run(inputs)), key=lambda call: _score(outputs(call)))
     return best
 
 
-def fitted(tolerance: Tolerance, expected: ModelValue, nudged: ModelValue) -> Tolerance:
-    """For a float output. `nudged` is onnxruntime's result for inputs that differ in their last bits."""
-    wanted, moved = flattened(expected), flattened(nudged)
-    if wanted.shape != moved.shape or not (largest := largest_magnitude(wanted)):
+def fitted(tolerance: Tolerance, expected: ModelValue, spread: Spread) -> Tolerance:
+    """For a float output."""
+    if not (largest := largest_magnitude(expected)):
         return tolerance
-    comparison = compare(moved, wanted, tolerance)
-    if comparison.problem:  # the model amplifies rounding, so only the output as a whole is steady
-        return Tolerance(0, 0, math.inf, max(MOST_SCALE_ERROR, MARGIN * abs(scale_error(moved, wanted))))
-    noise = MARGIN * max(comparison.largest_error, _grain(wanted))
+    if spread.overwhelms(tolerance):  # the model amplifies rounding, so only the output as a whole is steady
+        return Tolerance(0, 0, math.inf, max(MOST_SCALE_ERROR, MARGIN * spread.scale))
+    noise = MARGIN * max(spread.error, _grain(flattened(expected)))
     absolute = min(tolerance.absolute, max(noise, largest / 100))
     is_above_noise = absolute < largest * MOST_SCALE_ERROR / 2
     return replace(
@@ -51,12 +56,32 @@ def fitted(tolerance: Tolerance, expected: ModelValue, nudged: ModelValue) -> To
 def weakness(expected: Array, tolerance: Tolerance, is_float: bool) -> str | None:
     """Why comparing with this flat output proves little, if it does."""
     if math.isinf(tolerance.absolute):
-        return "changes with the last bits of the inputs, so only its magnitude is compared"
+        return "changes with the last bits of the inputs and weights, so only its magnitude is compared"
     if not largest_magnitude(expected):
         return "is empty" if not expected.size else "has only zeros" if not expected.any() else "has no finite number"
     if is_float and not compare(expected * WRONG_SCALE, expected, tolerance).problem:
         return f"would pass if it were {1 - WRONG_SCALE:.0%} too small"
     return "has one value throughout" if is_float and not _spread(expected) else None
+
+
+def other_values(feed: Values, kept: Collection[str]) -> Iterator[Values]:
+    """With other kinds of floats. Masks and factors, which are zeros and ones, stay."""
+    free = {name: x for name, x in _arrays(feed, kept).items() if x.dtype.kind == "f" and ((x != 1) & (x != 0)).any()}
+    random = np.random.default_rng(0)
+    for draw in (_lines_of_strokes, _fractions, _bytes, _loud, _faint) if free else ():
+        yield feed | {name: np.asarray(draw(x.shape, random), x.dtype) for name, x in free.items()}
+
+
+def extreme_values(feed: Values, kept: Collection[str]) -> Iterator[Values]:
+    """With one input at a time changed as a condition may look for."""
+    for name, x in _arrays(feed, kept).items():
+        factors = (1, -1, 1000, -1000) if x.dtype.kind == "f" else ()
+        changed = [*(np.abs(x) * x.dtype.type(factor) for factor in factors), np.ones_like(x), np.zeros_like(x)]
+        yield from (feed | {name: np.asarray(value)} for value in changed)
+
+
+def _arrays(feed: Values, kept: Collection[str]) -> dict[str, Array]:
+    return {name: x for name, x in feed.items() if isinstance(x, np.ndarray) and x.dtype != object and name not in kept}
 
 
 def _spread(value: ModelValue) -> float:
@@ -66,9 +91,9 @@ def _spread(value: ModelValue) -> float:
     return float(np.ptp(finite)) if finite.size > 1 else largest_magnitude(finite)
 
 
-def _score(outputs: Inputs) -> float:
+def _score(outputs: list[ModelValue]) -> float:
     """An output with a NaN or an infinity counts as flat."""
-    spreads = (_spread(x) * np.isfinite(flattened(x)).all() for x in outputs.values())
+    spreads = (_spread(x) * np.isfinite(flattened(x)).all() for x in outputs)
     return sum(math.log(min(max(spread, 1e-30), AMPLE)) for spread in spreads)
 
 
@@ -77,15 +102,6 @@ def _grain(numbers: Array) -> float:
     fractions, exponents = np.frexp(numbers[np.isfinite(numbers) & (numbers != 0)])
     digits = np.ldexp(fractions, 53).astype(np.int64)
     return float(np.ldexp((digits & -digits).astype(np.float64), exponents - 53).min())
-
-
-def _other_values(feed: Inputs, given: Collection[str]) -> Iterator[Inputs]:
-    """Masks and factors, which are all ones, stay."""
-    arrays = {name: x for name, x in feed.items() if isinstance(x, np.ndarray) and name not in given}
-    free = {name: x for name, x in arrays.items() if x.dtype.kind == "f" and (x != 1).any()}
-    random = np.random.default_rng(0)
-    for draw in (_lines_of_strokes, _fractions, _bytes, _loud, _faint) if free else ():
-        yield feed | {name: np.asarray(draw(x.shape, random), x.dtype) for name, x in free.items()}
 
 
 def _lines_of_strokes(shape: tuple[int, ...], random: np.random.Generator) -> Array:

@@ -1,37 +1,25 @@
 """Compares a compiled model with onnxruntime."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pyburnonnx.compiler import Conversion, convert
+from pyburnonnx.errors import BuildError, InputError, ModelPanicError, ReferenceRunError, quoted
 from pyburnonnx.frontend.load import ModelSource
-from pyburnonnx.ir.dtypes import DType
 from pyburnonnx.parity.cargo import require_cargo
-from pyburnonnx.parity.compare import Tolerance, compare
-from pyburnonnx.parity.compiled import CompiledModel, compile_one
-from pyburnonnx.parity.quantised import quantises, spreads
+from pyburnonnx.parity.compare import Tolerance
+from pyburnonnx.parity.compiled import CompiledModel, compile_all
+from pyburnonnx.parity.given import GivenInputs, given_inputs
 from pyburnonnx.parity.reference import Reference
-from pyburnonnx.parity.samples import Inputs, check_repeatable, nudged, read_inputs, with_results
-from pyburnonnx.parity.values import shape_of
+from pyburnonnx.parity.values import Values
 from pyburnonnx.progress import report
-from pyburnonnx.settings import Backend, Settings, WeightType
-from pyburnonnx.workbench.divergence import Divergence, locate
-
-SIZES_TRIED = 3
-GivenInputs = Path | Inputs | None
-
-
-@dataclass
-class Check:
-    """One output, for one set of inputs."""
-
-    shapes: dict[str, list[int]]  # of the inputs
-    output: str
-    largest_error: float
-    problem: str | None
-    unsteady: bool = False  # onnxruntime differs from itself too when the inputs change in their last bits
+from pyburnonnx.settings import Backend, Settings
+from pyburnonnx.several import convert_each
+from pyburnonnx.workbench import stepping
+from pyburnonnx.workbench.divergence import Divergence, Search
+from pyburnonnx.workbench.judge import Check, Judge
+from pyburnonnx.workbench.scenarios import Planner
 
 
 @dataclass
@@ -39,86 +27,82 @@ class Verification:
     passed: bool
     checks: list[Check]
     divergence: Divergence | None = None
-
-
-def given_inputs(inputs: GivenInputs, conversion: Conversion) -> Sequence[Inputs]:
-    """The sets of inputs that the user supplied, each of which may be partial."""
-    return read_inputs(inputs, conversion.program.inputs) if isinstance(inputs, Path) else [inputs or {}]
-
-
-def tolerances_for(
-    source: ModelSource, conversion: Conversion, samples: Sequence[tuple[Inputs, Inputs]]
-) -> dict[str, Tolerance | None]:
-    """For each output; None where its dtype decides. `samples` are inputs with onnxruntime's outputs."""
-    graph, outputs, common = conversion.model.graph, conversion.program.outputs, _tolerance_of_weights(conversion)
-    if not (samples and quantises(graph)):
-        return {port.name: common for port in outputs}
-    moved = spreads(source, graph, samples)
-    return {
-        port.name: moved[port.name].widen(common or Tolerance.of(port.dtype), is_tensor=not port.wrappers)
-        if port.dtype.is_float
-        else common
-        for port in outputs
-    }
-
-
-def _tolerance_of_weights(conversion: Conversion) -> Tolerance | None:
-    """That of the narrowest type which weights are stored in, if that is narrower than f32."""
-    if conversion.settings.weights is not WeightType.F32:
-        return Tolerance.of(DType[conversion.settings.weights.name])
-    halves = (DType.F16.numpy, DType.BF16.numpy)
-    weights = {array.dtype for array in conversion.model.graph.initializers.values()}
-    return next((Tolerance.of(DType.of(dtype)) for dtype in reversed(halves) if dtype in weights), None)
+    unreached: list[str] = field(default_factory=list)  # the parts of the model that no call exercised
 
 
 def verify(
-    source: ModelSource,
+    sources: Sequence[ModelSource],
     settings: Settings,
+    kernels: Sequence[bool],
     inputs: GivenInputs,
     backend: Backend,
     tolerance: Tolerance | None,
     reproducer: Path | None,
 ) -> Verification:
-    """`tolerance` replaces the usual ones. A small model that shows a difference is written to `reproducer`."""
-    conversion = convert(source, settings)
+    """With each setting of `kernels`. `tolerance` replaces the usual ones.
+
+    A small model that shows a difference is written to `reproducer`.
+    """
+    conversions = convert_each(sources, replace(settings, kernels=kernels[0]))
+    given = given_inputs(inputs, conversions)
     require_cargo()
-    report("running onnxruntime")
-    reference = Reference(source)
-    samples = with_results(given_inputs(inputs, conversion), conversion, reference, SIZES_TRIED)
-    check_repeatable(samples[0], conversion, reference)
-    if tolerance:
-        tolerances: Mapping[str, Tolerance | None] = {port.name: tolerance for port in conversion.program.outputs}
-    else:
-        tolerances = tolerances_for(source, conversion, samples)
-    model = compile_one(conversion, backend)
-    report("running the model")
-    rounds = [(feed, list(_checks(model, reference, feed, expected, tolerances))) for feed, expected in samples]
-    checks = [check for _, own in rounds for check in own]
-    failing = [feed for feed, own in rounds if any(check.problem and not check.unsteady for check in own)]
-    undecided = [feed for feed, own in rounds if any(check.unsteady for check in own)]
-    if not failing + undecided:
-        return Verification(True, checks)
-    report("looking for the first node that differs")
-    widest = max(filter(None, tolerances.values()), key=lambda tolerance: tolerance.of_largest, default=None)
-    found = locate(source, conversion, (failing + undecided)[0], backend, widest, reproducer, not failing)
-    return Verification(not failing and found is None, checks, found)
+    result = Verification(True, [])
+    for source, first, sets in zip(sources, conversions, given):
+        report("running onnxruntime")
+        judge = Judge(source, first, Planner(source, first).plan(sets, Reference(source)), tolerance)
+        others = (convert(first.model, replace(first.settings, kernels=x)) for x in kernels[1:])
+        own = _verified(judge, [first, *others], backend, None if result.divergence else reproducer)
+        name = first.model.name if len(sources) > 1 else ""
+        result.passed &= own.passed
+        result.checks += [replace(check, graph=name) for check in own.checks]
+        result.divergence = result.divergence or own.divergence
+        result.unreached += [f"{part} in {quoted(name)}" if name else part for part in own.unreached]
+    return result
 
 
-def _checks(
-    model: CompiledModel,
-    reference: Reference,
-    feed: Inputs,
-    expected: Inputs,
-    tolerances: Mapping[str, Tolerance | None],
-) -> Iterator[Check]:
-    shapes = {name: shape_of(x[0] if isinstance(x, list) and x else x) for name, x in feed.items()}
-    result = model.measure(feed)
-    if result.panic is not None:
-        yield Check(shapes, "", 0, f"the model panicked: {result.panic}")
-    for name, got in result.outputs.items():
-        tolerance = tolerances[name]
-        comparison = compare(got, expected[name], tolerance)
-        check = Check(shapes, name, comparison.largest_error, comparison.problem)
-        if check.problem and 0 < check.largest_error < math.inf:
-            check.unsteady = bool(compare(reference.run(nudged(feed))[name], expected[name], tolerance).problem)
-        yield check
+def _verified(judge: Judge, conversions: list[Conversion], backend: Backend, reproducer: Path | None) -> Verification:
+    result, searches = Verification(True, [], unreached=judge.plan.unreached), list[Search]()
+    for conversion, model in zip(conversions, compile_all(conversions, backend)):
+        if isinstance(model, BuildError):
+            raise model
+        report("running the model")
+        checks = [
+            (k, replace(check, kernels=conversion.settings.kernels))
+            for k in range(len(judge.plan.scenarios))
+            for check in _checks(judge, k, conversion, model)
+        ]
+        model.close()
+        result.checks += [check for _, check in checks]
+        if wrong := sorted(((k, x) for k, x in checks if x.problem), key=lambda pair: pair[1].unsteady):
+            k, first = wrong[0]
+            names = {x.output for own, x in wrong if (own, x.step) == (k, first.step)}
+            ports = (port for port in judge.plan.outputs if port.name in names or not first.output)
+            outputs = {port.name: judge.tolerance(k, port) for port in ports}
+            searches.append(
+                Search(judge.model, conversion, judge.plan.scenarios[k][first.step], outputs, first.unsteady)
+            )
+    for search in sorted(searches, key=lambda search: search.only_steady):
+        report("looking for the first node that differs")
+        if (found := search.run(backend, reproducer)) or not search.only_steady:
+            return replace(result, passed=False, divergence=found)
+        if not search.compared:
+            raise ReferenceRunError("onnxruntime differs from itself on every value, so there is nothing to compare")
+    return result
+
+
+def _checks(judge: Judge, scenario: int, conversion: Conversion, model: CompiledModel) -> Iterator[Check]:
+    program, calls = conversion.program, judge.plan.scenarios[scenario]
+    first = calls[0].inputs
+    try:
+        if program.state.values:
+            steps = [stepping.without_state(program, call.inputs) for call in calls]
+            results: list[Values] = model.step(
+                stepping.batch_size(program, first), steps, stepping.own_start(program, first)
+            )
+        else:
+            results = [model.run(first)]
+    except (ModelPanicError, InputError) as error:
+        yield Check(judge.shapes[scenario][0], "", 0, str(error))
+        return
+    for step, outputs in enumerate(results):
+        yield from (judge.check(scenario, step, name, got) for name, got in outputs.items() if name in judge.ports)

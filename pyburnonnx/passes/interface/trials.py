@@ -4,7 +4,6 @@ A condition that is kept is checked as it stands, so no trial can make `try_forw
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,8 +20,9 @@ from pyburnonnx.ir.limits import (
     Progression,
     SizeLimit,
 )
-from pyburnonnx.ir.scalars import LONGEST_AXIS, Dim, Scalar, terms
-from pyburnonnx.passes.interface.formulas import Formulas, Numbers, evaluated
+from pyburnonnx.ir.scalars import LONGEST_AXIS, Scalar, terms
+from pyburnonnx.passes.interface.evaluation import Evaluation
+from pyburnonnx.passes.interface.formulas import Formulas, Numbers
 
 SMALL = 2048  # every size below this is tried
 RUN = 65  # neighbours that are tried around each larger number
@@ -30,7 +30,6 @@ SIZES = np.concatenate([np.arange(SMALL), *(np.arange(RUN) + 3 * 2**k for k in r
 MODEST_SIZES = SIZES[SIZES < 2**15]  # a product of several fits an i64
 COMBINATIONS = 2048  # of values, for a condition on several variables
 FEW = 4
-RELATIONS = {"==": np.equal, "!=": np.not_equal, "<=": np.less_equal}
 
 
 class Trials:
@@ -94,22 +93,10 @@ class Trials:
         return candidates[self.holds(known, {x: candidates})]
 
     def holds(self, conditions: Sequence[AnyOf], given: Mapping[Scalar, Numbers]) -> NDArray[np.bool_]:
-        values = dict(given)
-
-        def value_of(dim: Dim) -> Numbers:
-            products = (reduce(np.multiply, [values[x] for x in monomial], _wrapped(n)) for monomial, n in terms(dim))
-            return reduce(np.add, products)
-
+        at = Evaluation(self._formulas.definitions, given)
         result = np.ones(max(map(len, given.values()), default=1), bool)
-        with np.errstate(all="ignore"):
-            for step in self._steps(conditions):
-                if isinstance(formula := self._formulas.definitions[step], Formula):
-                    values[step] = evaluated(formula.function, list(map(value_of, formula.operands)))
-            for condition in conditions:
-                holds = np.zeros_like(result)
-                for x in condition:
-                    holds |= RELATIONS[x.relation](value_of(x.difference), 0)
-                result &= holds
+        for condition in conditions:
+            result &= at.any_holds(condition)
         return result
 
     def _needed(self, x: Scalar, conditions: Sequence[AnyOf]) -> tuple[AnyOf, ...]:
@@ -148,10 +135,6 @@ def negated(x: Comparison) -> Comparison:
     if x.relation == "<=":
         return Comparison(1 - x.difference, "<=")
     return Comparison(x.difference, "!=" if x.relation == "==" else "==")
-
-
-def _wrapped(number: int) -> Numbers:
-    return np.array([(number + 2**63) % 2**64 - 2**63], np.int64)
 
 
 def _combined(values: Mapping[Scalar, Numbers]) -> Mapping[Scalar, Numbers]:

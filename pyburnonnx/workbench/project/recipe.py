@@ -14,12 +14,13 @@ from onnx import ModelProto
 
 from pyburnonnx.errors import UsageError, printable
 from pyburnonnx.frontend.load import ModelSource
-from pyburnonnx.frontend.sources import graphs_of, is_on_hub, local_file, pinned
+from pyburnonnx.frontend.sources import download_beside, graphs_of, is_on_hub, local_file, pinned
 from pyburnonnx.modelgen import settings_from
+from pyburnonnx.parity import configuration
+from pyburnonnx.parity.given import GivenInputs
 from pyburnonnx.progress import note
 from pyburnonnx.settings import CustomOp, Settings
 from pyburnonnx.workbench.project.documents import Document, read_toml, table_at
-from pyburnonnx.workbench.verification import GivenInputs
 
 RECIPE = "pyburnonnx.toml"
 SAVED_INPUTS = "examples/recorded/inputs.npz"
@@ -41,6 +42,8 @@ class Recipe:
         """This recipe with the commit in each address on the hub; and its graphs and inputs on this machine."""
         graphs = list(map(graphs_of, self.models))
         recipe = replace(self, models=[pinned(model, own[0]) for model, own in zip(self.models, graphs)])
+        for model in recipe.models:
+            download_beside(model, configuration.FILES)
         sources = [graph for own in graphs for graph in own]
         if not isinstance(self.inputs, Path):
             return recipe, sources, dict(self.inputs or {})
