@@ -5,7 +5,7 @@ import logging
 import numpy as np
 import pytest
 
-from pyburnonnx import ModelPanicError, UnsupportedModelError
+from pyburnonnx import ModelPanicError, UnsupportedModelError, verify
 from pyburnonnx.compiler import convert
 from pyburnonnx.modelgen import settings_from
 from pyburnonnx.parity.compare import compare
@@ -91,6 +91,11 @@ def test_conversion_says_which_size_it_excludes(rest, caplog):
 def test_an_excluded_size_is_an_error_and_no_wrong_number(squeezed):
     with pytest.raises(ModelPanicError, match="Squeeze without axes"):
         squeezed[OTHER_NUMBERS[0]].run(rows(1))
+
+
+def test_verify_allows_for_a_kept_axis():
+    result = verify(squeezing(SAME_NUMBERS[1]).model, **LAYOUT_2)
+    assert result.passed and [1, 4, 1] in [check.shapes["x"] for check in result.checks]
 
 
 def looping(start, body, end="y = Identity(last_h)", layer="p = MatMul(h, w)"):

@@ -24,6 +24,7 @@ class Port:
     shape: tuple[int | str, ...]  # of a tensor, or of a sequence's items
     wrappers: tuple[str, ...] = ()  # "optional", "sequence", "map" or "maps", from the outside in
     keys: DType | None = None  # of a map
+    kept_axes: tuple[int, ...] = ()  # of an output: those that ONNX drops when their size is 1
 
     def __str__(self) -> str:
         dims = (axis_name(self.name, axis) if dim == "" else str(dim) for axis, dim in enumerate(self.shape))

@@ -82,7 +82,8 @@ def _attempt(tracer: Tracer, settings: Settings, keeps_sizes_open: bool = False)
     for port, value in zip(graph.outputs, tracer.trace(inputs)):
         try:
             if isinstance(value, WithKeptAxes):
-                program.outputs.append(signature.result(port.name, value.value))
+                kept = tuple(sorted(value.axes)) if not value.is_shape else ()
+                program.outputs.append(replace(signature.result(port.name, value.value), kept_axes=kept))
             elif value is not BLOCKED and value is not None:
                 program.outputs.append(signature.result(port.name, value))
         except Refusal as refusal:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from pyburnonnx.compiler import Conversion
 from pyburnonnx.frontend.load import ModelSource
 from pyburnonnx.ir.dtypes import DType
@@ -57,11 +59,18 @@ class Judge:
             return self._common
         return self.noise[scenario][port.name].widen(self._common or Tolerance.of(port.dtype), not port.wrappers)
 
+    def expected(self, scenario: int, step: int, output: str) -> ModelValue:
+        """onnxruntime's result, with the axes of size 1 that only the generated code keeps."""
+        value, port = self.plan.scenarios[scenario][step].outputs[output], self.ports[output]
+        if not (port.kept_axes and isinstance(value, np.ndarray)):
+            return value
+        return np.expand_dims(value, port.kept_axes[: len(port.shape) - value.ndim])
+
     def check(self, scenario: int, step: int, output: str, got: ModelValue) -> Check:
-        call = self.plan.scenarios[scenario][step]
-        comparison, unsteady = compare(got, call.outputs[output], self._common), False
+        expected = self.expected(scenario, step, output)
+        comparison, unsteady = compare(got, expected, self._common), False
         if comparison.problem:
-            comparison = compare(got, call.outputs[output], self.tolerance(scenario, self.ports[output]))
+            comparison = compare(got, expected, self.tolerance(scenario, self.ports[output]))
             unsteady = bool(comparison.problem) and self.noise[scenario][output].explains(comparison)
         return Check(self.shapes[scenario][step], output, comparison.largest_error, comparison.problem, unsteady, step)
 

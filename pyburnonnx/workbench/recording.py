@@ -77,7 +77,7 @@ class Recorder:
         for k, calls in enumerate(plan.scenarios):
             outputs = {}
             for place, step, port in (x for x in _results(program, fields, calls) if x[2] in plan.outputs):
-                expected, limit = calls[step].outputs[port.name], EXACT
+                expected, limit = judge.expected(k, step, port.name), EXACT
                 if port.dtype.is_float:
                     usual = judge.tolerance(k, port) or Tolerance.of(port.dtype)
                     limit = fitted(usual, expected, judge.noise[k][port.name])
