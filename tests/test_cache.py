@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -123,6 +124,14 @@ def test_a_kept_program_runs_with_its_own_weights_and_keeps_rustcs_errors(monkey
         monkeypatch.setattr(cargo, "cargo_build", None)
 
 
+def test_a_second_verify_compiles_nothing(tmp_path):
+    (tmp_path / "cargo").write_text(f'#!/bin/sh\n[ "$1" != build ] && exec "{shutil.which("cargo")}" "$@"')
+    (tmp_path / "cargo").chmod(0o755)
+    assert cli("verify", DIGITS).returncode == 0
+    again = cli("verify", DIGITS, env=os.environ | {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"})
+    assert again.returncode == 0 and "compiling" not in again.stderr
+
+
 def cleared():
     """The size before and after."""
     return [json.loads(cli("cache", "--json", *flags).stdout)["bytes"] for flags in ([], ["--clear"])]
@@ -142,6 +151,7 @@ def test_clearing_spares_the_files_of_a_project_in_the_same_folder(builds):
         path.write_text("mine")
     compile_one(scaled(2))
     assert cleared()[1] == 0 and [path.read_text() for path in own] == ["mine"] * len(own)
+    assert "target stays" in cli("cache", "--clear").stderr
 
 
 def bars(*counts):

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import pyburnonnx
+from pyburnonnx.cli import reports
 from pyburnonnx.workbench.page import page
 from tests.support import decoders
 from tests.support.models import DIGITS, normal, parse
@@ -42,4 +43,5 @@ def test_a_near_miss_is_listed_once():
 def test_the_pairs_of_the_state_are_listed():
     result = pyburnonnx.inspect(decoders.recurrent())
     assert result.state == {"7": "20", "8": "21"} and "7 from 20" in page(result)
-    assert pyburnonnx.inspect(DIGITS).state == {}
+    assert "State:\n  7 from 20\n  8 from 21\n" in "\n".join(reports.inspection(result))
+    assert "State:" not in reports.inspection(pyburnonnx.inspect(DIGITS))

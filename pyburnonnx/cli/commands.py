@@ -198,7 +198,7 @@ def cache(clear: Annotated[bool, Option("--clear", help="Delete it.")] = False, 
     """Show the folder and the size of the build cache."""
     from pyburnonnx.parity import cache
 
-    with session(quiet=True):
+    with session(quiet=False):
         if clear:
             cache.clear()
         result = reports.Cache(str(cache.folder()), cache.size())

@@ -161,10 +161,10 @@ def _call(checks: list["Check"]) -> Lines:
 def benchmark(result: "Benchmark") -> Lines:
     yield _shapes(result.shapes)
     yield f"{'':12}" + "".join(
-        f"{heading:>10}" for heading in ("load ms", "p50 ms", "p90 ms", "p99 ms", "peak MB", "calls")
+        f"{heading:>10}" for heading in ("load ms", "first ms", "p50 ms", "p90 ms", "p99 ms", "peak MB", "calls")
     )
     for name, t in (("Burn", result.burn), ("onnxruntime", result.onnxruntime)):
-        times = "".join(f"{ms:10.3f}" for ms in (t.load_ms, t.p50_ms, t.p90_ms, t.p99_ms))
+        times = "".join(f"{ms:10.3f}" for ms in (t.load_ms, t.first_ms, t.p50_ms, t.p90_ms, t.p99_ms))
         yield f"{name:12}{times}{'-' if t.peak_mb is None else round(t.peak_mb):>10}{t.calls:10}"
     yield f"A call takes {result.ratio:.2f} times onnxruntime's time with its {result.provider}."
     if steps := result.generation:
@@ -192,6 +192,7 @@ def inspection(result: "Inspection") -> Lines:
     sections = {
         "Inputs": [f"{name}: {type}" for name, type in result.inputs.items()],
         "Outputs": [f"{name}: {type}" for name, type in result.outputs.items()],
+        "State": result.state_pairs(),
         "Fusions narrowly missed": result.missed_fusions,
         "Tensors read back from the device": result.read_backs,
         "Signature": [result.signature],
