@@ -158,7 +158,7 @@ class Checks:
         backend, listed = "::<B>" * self._target.generic, ", ".join(clones)
         if function.body.holds_device:
             return f"Deriving{backend} {{ device: self.devices().pop().unwrap_or_default() }}.{name}({listed})"
-        return f"{name}{backend}({listed})"
+        return f"{name}({listed})"
 
     def _value_check(self, limit: ValueLimit) -> str:
         field, values = self._fields.parameters[limit.blamed], self._checked(limit)
