@@ -85,6 +85,11 @@ def test_a_table_gets_many_rows():
     assert [len(x) for x in first_inputs(plan_of(parse("(float[n, 5] x) => (y) { y = Neg(x) }")), "x")] == [1, 12, 37]
 
 
+def test_no_divisor_is_zero():
+    model = parse("(int32[500] a, int32[500] b) => (y) { y = Div(a, b) }")
+    assert Planner(model, convert(model, Settings())).made_up({})["b"].min() == 1
+
+
 def test_lengths_and_a_mask_of_padding_describe_the_padded_row():
     text = "(float[batch, time] x, int64[batch] lengths, bool[batch, time] padding_mask) => (y) { y = Neg(x) }"
     inputs = plan_of(parse(text)).scenarios[1][0].inputs

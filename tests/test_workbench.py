@@ -150,6 +150,14 @@ def test_a_wrong_scale_shows_through_the_noise_of_a_deep_quantised_model():
     assert "as a whole" in compare(expected * 1.05 + ours / 2, expected, tolerance).problem
 
 
+def test_one_run_bounds_small_noise_but_not_chaos():
+    expected, small, large = normal(100), Spread(), Spread()
+    small.include(expected + np.float32(0.01), expected)
+    large.include(expected + np.float32(0.5), expected)
+    far = compare(expected + np.float32(5), expected)
+    assert (small.explains(far), large.explains(far)) == (False, True)
+
+
 def recorded_allowance(crate):
     return float(re.search(r"absolute: (\d\S+),", (crate / "examples/recorded/mod.rs").read_text())[1])
 

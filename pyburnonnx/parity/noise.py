@@ -36,6 +36,7 @@ TIE_NUDGE = 2**-18  # some tens of f32's last bit, as two orders of summation di
 SEEDS = 4
 MARGIN = 3  # the compiled model's roundings are one more draw, which may be worse than all that were seen
 MOST_ALLOWED, MOST_IF_QUANTISED = 0.01, 0.1  # of the largest element
+CHAOTIC = 0.03  # of the largest element; a few runs do not bound a value that rounding moves so far
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,10 @@ class Spread:
     scale: float = 0
     jumps: bool = False  # its shape changed, or a number ceased to be finite
     is_steady: bool = True  # it moved far less than its type's tolerance
+
+    @property
+    def is_chaotic(self) -> bool:
+        return not self.is_quantised and self.of_largest > CHAOTIC
 
     def include(self, value: ModelValue, expected: ModelValue) -> None:
         comparison, largest = compare(value, expected), largest_magnitude(expected)
@@ -76,7 +81,7 @@ class Spread:
         """Whether rounding alone could have moved single elements so far."""
         if _jumps(comparison):
             return self.jumps
-        return not comparison.is_out_of_scale and comparison.largest_error <= MARGIN * self.error
+        return self.is_chaotic or (not comparison.is_out_of_scale and comparison.largest_error <= MARGIN * self.error)
 
     def overwhelms(self, tolerance: Tolerance) -> bool:
         """Whether no widening would let every right result pass."""
@@ -100,7 +105,7 @@ def spreads(model: Variant, graph: Graph, groups: Sequence[Sequence[Call]], seed
                     for name, value in reference.run(nudger.inputs(call.inputs)).items():
                         own[name].include(value, call.outputs[name])
         del reference  # before the next is loaded
-        if not quantised and all(spread.is_steady for own in found for spread in own.values()):
+        if not quantised and all(x.is_steady or x.is_chaotic for own in found for x in own.values()):
             break
     return found
 

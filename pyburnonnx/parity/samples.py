@@ -107,7 +107,8 @@ class Sampler:
             least, greatest = 0, 1
         else:  # a single number may be a count, and 0 would leave nothing to compare
             least, greatest = 2 * (math.prod(shape) == 1), 255 if port.dtype.bits == 8 else PLAIN_IDS - 1
-        return np.asarray(random.integers(least, greatest + 1, shape))
+        is_divisor = any(x.blamed == input and x.role == "divisor" for x in self._program.limits.values)
+        return np.asarray(random.integers(min(max(least, 1), greatest) if is_divisor else least, greatest + 1, shape))
 
 
 def _attempts(wish: Wish) -> Iterator[Wish]:

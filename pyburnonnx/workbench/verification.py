@@ -1,5 +1,6 @@
 """Compares a compiled model with onnxruntime."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,8 +12,9 @@ from pyburnonnx.parity.cargo import require_cargo
 from pyburnonnx.parity.compare import Tolerance
 from pyburnonnx.parity.compiled import CompiledModel, compile_all
 from pyburnonnx.parity.given import GivenInputs, given_inputs
+from pyburnonnx.parity.noise import Call
 from pyburnonnx.parity.reference import Reference
-from pyburnonnx.parity.values import Values
+from pyburnonnx.parity.values import Values, shape_of
 from pyburnonnx.progress import report
 from pyburnonnx.settings import Backend, Settings
 from pyburnonnx.several import convert_each
@@ -62,6 +64,8 @@ def verify(
 
 def _verified(judge: Judge, conversions: list[Conversion], backend: Backend, reproducer: Path | None) -> Verification:
     result, searches = Verification(True, [], unreached=judge.plan.unreached), list[Search]()
+    # A search holds every inner value, so it takes the smallest scenario that shows a difference.
+    sizes = [_size(calls[0]) for calls in judge.plan.scenarios]
     for conversion, model in zip(conversions, compile_all(conversions, backend)):
         if isinstance(model, BuildError):
             raise model
@@ -73,8 +77,8 @@ def _verified(judge: Judge, conversions: list[Conversion], backend: Backend, rep
         ]
         model.close()
         result.checks += [check for _, check in checks]
-        if wrong := sorted(((k, x) for k, x in checks if x.problem), key=lambda pair: pair[1].unsteady):
-            k, first = wrong[0]
+        if wrong := [(k, x) for k, x in checks if x.problem]:
+            k, first = min(wrong, key=lambda pair: (pair[1].unsteady, sizes[pair[0]]))
             names = {x.output for own, x in wrong if (own, x.step) == (k, first.step)}
             ports = (port for port in judge.plan.outputs if port.name in names or not first.output)
             outputs = {port.name: judge.tolerance(k, port) for port in ports}
@@ -88,6 +92,10 @@ def _verified(judge: Judge, conversions: list[Conversion], backend: Backend, rep
         if not search.compared:
             raise ReferenceRunError("onnxruntime differs from itself on every value, so there is nothing to compare")
     return result
+
+
+def _size(call: Call) -> int:
+    return sum(math.prod(shape_of(value)) for value in (*call.inputs.values(), *call.outputs.values()))
 
 
 def _checks(judge: Judge, scenario: int, conversion: Conversion, model: CompiledModel) -> Iterator[Check]:
