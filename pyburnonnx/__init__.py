@@ -10,6 +10,7 @@ from pyburnonnx.errors import (
     InputError,
     InternalError,
     InvalidModelError,
+    MigrationError,
     ModelPanicError,
     OutputError,
     PyBurnOnnxError,
@@ -20,7 +21,7 @@ from pyburnonnx.errors import (
 from pyburnonnx.settings import VERSION, BurnVersion, CustomOp, LoadStrategy
 
 if TYPE_CHECKING:
-    from pyburnonnx.api import bench, compile, crate, inspect, update, verify
+    from pyburnonnx.api import bench, compile, crate, inspect, migrate, update, verify
     from pyburnonnx.modelgen import ModelGen
     from pyburnonnx.parity.compiled import CompiledModel
 
@@ -39,6 +40,7 @@ __all__ = [
     "InternalError",
     "InvalidModelError",
     "LoadStrategy",
+    "MigrationError",
     "ModelGen",
     "ModelPanicError",
     "OutputError",
@@ -50,6 +52,7 @@ __all__ = [
     "compile",
     "crate",
     "inspect",
+    "migrate",
     "update",
     "verify",
 ]
@@ -61,6 +64,7 @@ _LAZY = {
     "compile": "api",
     "verify": "api",
     "inspect": "api",
+    "migrate": "api",
     "bench": "api",
     "crate": "api",
     "update": "api",

@@ -11,7 +11,8 @@ from pyburnonnx.arguments import Location, NamedSettings
 from pyburnonnx.compiler import convert
 from pyburnonnx.errors import UsageError, stage
 from pyburnonnx.frontend.load import ModelSource
-from pyburnonnx.frontend.sources import local_file, only_graph_of
+from pyburnonnx.frontend.sources import graphs_of, local_file, only_graph_of
+from pyburnonnx.migration.files import Migration, migrate_file
 from pyburnonnx.modelgen import choice, generator_from, settings_from
 from pyburnonnx.parity.compare import Tolerance
 from pyburnonnx.parity.compiled import CompiledModel, compile_one
@@ -132,6 +133,26 @@ def update(
     if not recipe.models:
         raise UsageError("the crate records no file of its model; name one after the folder")
     return crates.write_crate(recipe, Path(folder), force=force)
+
+
+@stage("migrating the weights")
+def migrate(
+    old: Location,
+    model: Location | Sequence[Location],
+    new: Location,
+    *,
+    old_converter: str | None = None,
+    **settings: Unpack[NamedSettings],
+) -> Migration:
+    """Rewrite a stored weights file for the code that this version generates from `model` with these settings.
+
+    `old_converter` is the command that wrote the file's keys. It is run with a model and a folder appended.
+    """
+    models = _listed(model)
+    if not models or any(isinstance(x, ModelProto) for x in models):
+        raise UsageError("migrate needs the model's files, since the old converter must read them")
+    files = [Path(graph) for x in models for graph in graphs_of(x) if not isinstance(graph, ModelProto)]
+    return migrate_file(Path(old), files, Path(new), old_converter, settings_from(settings))
 
 
 def _listed(model: ModelSource | Sequence[ModelSource]) -> list[ModelSource]:

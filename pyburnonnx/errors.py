@@ -38,6 +38,10 @@ class OutputError(PyBurnOnnxError):
     """The results cannot be written."""
 
 
+class MigrationError(PyBurnOnnxError):
+    """A stored weights file cannot be carried over."""
+
+
 class BuildError(PyBurnOnnxError):
     """cargo is missing, or it failed."""
 

@@ -18,6 +18,7 @@ from pyburnonnx.cli.options import (
     Inputs,
     Json,
     Model,
+    Models,
     Quiet,
     Version,
     muted,
@@ -77,12 +78,7 @@ def convert(
 @with_settings
 def crate(
     settings: NamedSettings,
-    models: Annotated[
-        list[Path],
-        Argument(
-            metavar="MODEL...", help="ONNX files, an export's folder, or hf://OWNER/REPO/PATH.", show_default=False
-        ),
-    ],
+    models: Models,
     folder: Annotated[Path, Argument(metavar="DIR", show_default=False)],
     inputs: Inputs = None,
     name: Annotated[str | None, Option(help="The name of a new crate. [default: the folder's]")] = None,
@@ -173,6 +169,23 @@ def bench(
     """Time the model beside onnxruntime."""
     result = pyburnonnx.bench(model, inputs=inputs, backend=backend, seconds=seconds, profile=profile, **settings)
     return partial(reports.show, result, json, reports.benchmark)
+
+
+@app.command()
+@with_settings
+def migrate(
+    settings: NamedSettings,
+    old: Annotated[Path, Argument(metavar="OLD.bpk", show_default=False)],
+    models: Models,
+    new: Annotated[Path, Argument(metavar="NEW.bpk", show_default=False)],
+    old_converter: Annotated[
+        str | None, Option("--from", metavar="COMMAND", help="The converter that wrote the keys, with its settings.")
+    ] = None,
+    json: Json = False,
+) -> Show:
+    """Rewrite a stored weights file for the code that this version generates."""
+    result = pyburnonnx.migrate(old, models, new, old_converter=old_converter, **settings)
+    return partial(reports.show, result, json, reports.migration)
 
 
 @app.command()

@@ -33,6 +33,12 @@ Model = Annotated[
         metavar="MODEL", help="An ONNX file, an export's folder, or hf://OWNER/REPO/PATH.", show_default=False
     ),
 ]
+Models = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="MODEL...", help="ONNX files, an export's folder, or hf://OWNER/REPO/PATH.", show_default=False
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print no progress and no notes.")]
 Force = Annotated[bool, Option("--force", help="Overwrite files that were edited, written by hand or fine-tuned.")]

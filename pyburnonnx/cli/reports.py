@@ -19,6 +19,7 @@ from pyburnonnx.settings import VERSION
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
+    from pyburnonnx.migration.files import Migration
     from pyburnonnx.workbench.benchmark import Benchmark
     from pyburnonnx.workbench.crates import Crate
     from pyburnonnx.workbench.inspection import Inspection, Part
@@ -98,6 +99,12 @@ def for_cargo(result: Converted) -> Lines:
         if not re.search(rf"(?m)(^\s*|dependencies\.){line.split()[0]}\s*[]=.]", text):
             yield f"cargo:warning={ADD_DEPENDENCY}{line}"
     yield from (f"wrote {file}" for file in result.files)
+
+
+def migration(result: "Migration") -> Lines:
+    if result.others:
+        _note(f"{len(result.others)} other tensors, such as {quoted(result.others[0])}, were copied as they are")
+    yield result.file
 
 
 def fetched(result: Fetched) -> Lines:

@@ -1,16 +1,20 @@
-"""Writes BurnPack, Burn's format for weights."""
+"""Writes and reads BurnPack, Burn's format for weights."""
 
 import math
 import struct
 import zlib
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from itertools import chain
-from typing import BinaryIO, TypedDict
+from pathlib import Path
+from typing import Any, BinaryIO, TypedDict
+from urllib.parse import unquote
 
 import cbor2
 import numpy as np
 
-from pyburnonnx.frontend.tensors import release
+from pyburnonnx.errors import MigrationError, printable
+from pyburnonnx.frontend.tensors import mapped, release
 from pyburnonnx.ir.dtypes import BOOL, F32, Array, DType
 from pyburnonnx.progress import report
 from pyburnonnx.settings import WeightType
@@ -21,6 +25,7 @@ ALIGNMENT = 256
 CHUNK = 2**22  # elements that are copied at a time
 STRIP = 128  # columns
 START = struct.Struct("<IHI")  # the magic, the version, and the length of the header
+NO_HEADER = (struct.error, cbor2.CBORError, LookupError, TypeError)
 
 
 class Descriptor(TypedDict):
@@ -37,6 +42,7 @@ def write(
     layout: int,
     precision: WeightType,
     copies: Mapping[str, str] | None = None,
+    producer: str = "pyburnonnx",
 ) -> None:
     """`precision` is the type that f32 matrices are stored in. Each key of `copies` gets the bytes of another."""
     dtypes = {key: _stored_type(array, DType[precision.name]) for key, array in weights.items()}
@@ -54,7 +60,7 @@ def write(
         # The metadata comes first, because the loader for Burn 0.21 searches the header for it.
         metadata = {
             "mark": mark,
-            "producer": "pyburnonnx",
+            "producer": producer,
             "weights_layout": str(layout),
             "settings": f"flags[{flags}]",
             "checksum": f"{checksum:08x}",
@@ -73,14 +79,61 @@ def write(
     file.write(header(checksum))
 
 
+@dataclass(frozen=True)
+class Stored:
+    tensors: Mapping[str, Array]
+    metadata: Mapping[str, str]
+
+
+def read(path: Path) -> Stored:
+    """The tensors are views of the file. A key that is only a link gets the tensor that it leads to."""
+    try:
+        with path.open("rb") as file:
+            header = _header(file)
+            start, metadata = file.tell(), {str(key): str(text) for key, text in header.get("metadata", {}).items()}
+            if "checksum" in metadata and metadata["checksum"] != checksum_of_data(file):
+                raise MigrationError(f"{printable(str(path))} does not match its checksum; it is damaged")
+        data = mapped(path)[start:]
+        if header.get("scalars") or any("QFloat" in x["dtype"] for x in header["tensors"].values()):
+            raise MigrationError(
+                f"{printable(str(path))} holds scalars or Burn's quantised tensors, which no model has"
+            )
+        tensors = {key: _viewed(descriptor, data) for key, descriptor in header["tensors"].items() if "=" not in key}
+        for key, link in (name.split("=") for name in header["tensors"] if "=" in name):
+            original = tensors[link.rstrip("'")]
+            tensors[key] = original.T if link.endswith("'") else original
+    except (*NO_HEADER, ValueError, AttributeError) as error:
+        raise MigrationError(f"{printable(str(path))} is not a BurnPack file, or it is cut off") from error
+    return Stored(tensors, metadata)
+
+
+def flags_in(metadata: Mapping[str, str]) -> list[str]:
+    """The words of the flags that a file records."""
+    flags = metadata.get("settings", "").removeprefix("flags[").removesuffix("]").split(";")
+    return [unquote(word) for flag in flags if flag for word in flag.split(" ", 1)]
+
+
+def _viewed(descriptor: Descriptor, data: memoryview) -> Array:
+    name, bytes = descriptor["dtype"], data[slice(*descriptor["data_offsets"])]
+    if isinstance(name, dict):
+        return np.frombuffer(bytes, "<u4" if name["Bool"] == "U32" else "u1").reshape(descriptor["shape"]).astype(bool)
+    return np.frombuffer(bytes, DType[name].numpy).reshape(descriptor["shape"])
+
+
+def _header(file: BinaryIO) -> Mapping[str, Any]:
+    """It leaves `file` at the start of the data."""
+    magic, _, length = START.unpack(file.read(START.size))
+    header: Mapping[str, Any] = cbor2.loads(file.read(length)) if magic == MAGIC else {}
+    file.read(len(_padding(file)))
+    return header
+
+
 def read_metadata(file: BinaryIO) -> Mapping[str, object]:
     """Empty unless the file is BurnPack. It leaves `file` at the start of the data."""
     try:
-        magic, _, length = START.unpack(file.read(START.size))
-        metadata = cbor2.loads(file.read(length))["metadata"] if magic == MAGIC else {}
-    except (struct.error, cbor2.CBORError, LookupError, TypeError):
+        metadata = _header(file)["metadata"]
+    except NO_HEADER:
         return {}
-    file.read(len(_padding(file)))
     return metadata if isinstance(metadata, dict) else {}
 
 

@@ -133,7 +133,7 @@ def _generated(
     settings = recipe.settings
     conversions, recorder = convert_each(sources, settings), Recorder()
     recordings = map(recorder.graph, sources, conversions, (sets[0] for sets in given_inputs(inputs, conversions)))
-    graphs = list(map(Graph, _module_names(sources), conversions, recordings))
+    graphs = list(map(Graph, module_names(sources), conversions, recordings))
     is_split = len(graphs) > 1 or settings.weights_layout > 1
     files = _split_model(graphs, settings) if is_split else _whole_model(conversions[0])
     files |= {f"examples/recorded/{file}": data for file, data in recorder.files.items()}
@@ -180,7 +180,7 @@ def _untested(graphs: list[Graph]) -> str | None:
     return "; ".join(f"for {x.module}, {x.recording.untested}" for x in graphs if x.recording.untested) or None
 
 
-def _module_names(sources: Sequence[ModelSource]) -> list[str]:
+def module_names(sources: Sequence[ModelSource]) -> list[str]:
     """Each is named after its file, or after its folder where files are named alike."""
     if len(sources) == 1:
         return ["model"]
