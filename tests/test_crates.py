@@ -1,5 +1,6 @@
 """Generated crates, and the Rust in this repository, under cargo."""
 
+import re
 import shutil
 import sys
 
@@ -38,7 +39,7 @@ fastrand = {{ version = "2", default-features = false }}
 rayon = "1"
 {render("runner/own_crates.toml.j2")}"""
 
-# What clippy would word otherwise, and a matrix for which the model implements `Module` itself.
+# What clippy would word otherwise, and a matrix that is a projection.
 AWKWARD = [
     "(int64 a, float b) => (x, y) { e = Equal(a, one) x = Not(e) l = Less(b, half) y = Not(l) }",
     "(bool a, bool b) => (y) { n = Not(a) both = And(a, b) either = Or(both, a) y = And(either, n) }",
@@ -62,6 +63,17 @@ def crate(tmp_path_factory):
 def test_a_crate_passes_its_test_and_runs(crate):
     assert "1 passed" in cargo(crate, "test", "--test", "onnxruntime").stdout
     assert "probabilities" in cargo(crate, "run", "--example", "run_my_dig_ts").stdout
+
+
+def test_the_example_in_its_readme_runs(crate):
+    example = re.search(r"```rust\n(.*?)```", (crate / "README.md").read_text(), re.DOTALL)[1]
+    assert example in re.sub(r"(?m)^//! ?", "", (crate / "src/lib.rs").read_text())
+    assert "1 passed" in cargo(crate, "test", "--doc").stdout
+    (crate / "examples/readme.rs").write_text(example)
+    try:
+        assert "Tensor" in cargo(crate, "run", "--example", "readme").stdout
+    finally:
+        (crate / "examples/readme.rs").unlink()
 
 
 def test_its_test_notices_other_results(crate, tmp_path):
@@ -88,7 +100,7 @@ def test_clippy_accepts_generated_code_every_helper_and_the_kernels(crate, tmp_p
     ]
     sources = [pyburnonnx.inspect(case.model, kernels=bool(k % 3)).rust for k, case in enumerate(cases)]
     blocks = [merged_decoder(True), fused_decoder(), residual(), residual(quantised=True), chain("large", [4, 2**15])]
-    sources += [pyburnonnx.inspect(x.model, weights_layout=2, kernels=bool(k % 2)).rust for k, x in enumerate(blocks)]
+    sources += [pyburnonnx.inspect(x.model, kernels=bool(k % 2)).rust for k, x in enumerate(blocks)]
     everything = library("helpers").closure(library("helpers").helpers, {})
     imports, helpers = library("helpers").use_lines(everything), library("helpers").code_of(everything)
     sources.append("\n".join(["#![allow(dead_code)] extern crate alloc; use burn::prelude::*;", *imports, *helpers]))

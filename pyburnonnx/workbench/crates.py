@@ -106,6 +106,7 @@ def write_crate(
         "has_links": "src/weights.rs" in files,
         "compares": any(graph.recording.untested is None for graph in graphs),
     }
+    context["usage"] = render("crate/usage.rs.j2", **context).lstrip()
 
     def rendered(names: list[str]) -> dict[str, str]:
         return {name: render(f"crate/{Path(name).name.lstrip('.')}.j2", **context) for name in names}

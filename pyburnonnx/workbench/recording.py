@@ -23,6 +23,7 @@ from pyburnonnx.workbench import stepping
 from pyburnonnx.workbench.judge import Judge
 from pyburnonnx.workbench.scenarios import RECORDED_WISHES, Planner, Scenario
 from pyburnonnx.workbench.sensitivity import fitted, weakness
+from pyburnonnx.workbench.usage import Usage, usage_of
 
 
 @dataclass
@@ -51,6 +52,7 @@ class Recording:
     scenarios: list[RecordedScenario]
     untested: str | None  # why there are no outputs to compare with
     weaknesses: list[str]  # for the user: why comparing with an output proves little
+    usage: Usage
 
 
 class Recorder:
@@ -72,7 +74,9 @@ class Recorder:
         except ReferenceRunError as error:
             calls = [Call(planner.made_up(given), {})]
             unknown = {place: (port.name, None, EXACT) for place, _, port in _results(program, fields, calls)}
-            return Recording([self._scenario(program, fields, calls, unknown)], str(error), [])
+            return Recording(
+                [self._scenario(program, fields, calls, unknown)], str(error), [], usage_of(conversion, calls[0].inputs)
+            )
         judge, scenarios, flaws = Judge(source, conversion, plan), [], dict[str, list[str | None]]()
         for k, calls in enumerate(plan.scenarios):
             outputs = {}
@@ -87,7 +91,8 @@ class Recorder:
             scenarios.append(self._scenario(program, fields, calls, outputs))
         for part in plan.unreached:
             note(f"the test of {quoted(conversion.model.name)} does not reach {part}")
-        return Recording(scenarios, None, [f"the output {quoted(name)} {x[0]}" for name, x in flaws.items() if all(x)])
+        weaknesses = [f"the output {quoted(name)} {x[0]}" for name, x in flaws.items() if all(x)]
+        return Recording(scenarios, None, weaknesses, usage_of(conversion, plan.scenarios[0][0].inputs))
 
     def _scenario(
         self,
