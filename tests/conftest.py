@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 
 import pytest
@@ -9,6 +10,8 @@ os.environ.setdefault("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # some tests import onnxruntime first
 os.environ["PYBURNONNX_PYTHON"] = sys.executable
 os.environ["PYBURNONNX_VERIFY_IR"] = "1"  # check the graph after every pass
+# A shell makes its background jobs ignore Ctrl-C, which some tests send.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -53,6 +53,7 @@ fn decode<const D: usize, K: Basic>(table: Tensor<2, K>, bytes: Tensor<1, Int>, 
 
 // helper beside_this_file
 /// Where a file lay when this one was compiled. `file!()` may start at the root of a workspace above the package.
+#[allow(clippy::join_absolute_paths)]
 fn beside_this_file(name: &str) -> std::path::PathBuf {
     let package = std::path::Path::new(option_env!("CARGO_MANIFEST_DIR").unwrap_or_default());
     let under = |root: &std::path::Path| root.join(file!()).with_file_name(name);

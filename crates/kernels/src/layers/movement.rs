@@ -58,7 +58,7 @@ fn padded(x: Array, amounts: &[(usize, usize)], fill: f32) -> Array {
 /// Burn's nearest-neighbour `interpolate`.
 pub fn upsample(x: Tensor<4>, sides: [usize; 2]) -> Tensor<4> {
     let ([batch, channels, height, width], [tall, wide]) = (x.dims(), sides);
-    if batch * channels * tall * wide == 0 {
+    if [batch, channels, tall, wide].contains(&0) {
         return Tensor::empty([batch, channels, tall, wide], (&x.device(), x.dtype()));
     }
     let whole = tall.is_multiple_of(height) && wide.is_multiple_of(width);
