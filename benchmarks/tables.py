@@ -1,4 +1,4 @@
-"""The manual's tables of time and memory: `python benchmarks/tables.py FOLDER... [--weights-layout 2] [--no-plain]`.
+"""The manual's tables of time and memory: `python benchmarks/tables.py FOLDER... [--no-plain]`.
 
 A folder is a case in the layout of ONNX's test data, or holds such cases. OpenVINO takes part if it is installed.
 """
@@ -93,14 +93,14 @@ def ours(conversion: Conversion, case: Path, feed: Values, stack: ExitStack) -> 
     return turn
 
 
-def measure(case: Path, contestants: list[str], layout: int, seconds: float) -> Result:
+def measure(case: Path, contestants: list[str], seconds: float) -> Result:
     model = case / "model.onnx"
     files = (file for file in case.iterdir() if file.is_file())  # external weights too
     result, turns = Result(case.name, sum(file.stat().st_size for file in files) / 2**20), dict[str, Turn]()
 
     @cache
     def converted(kernels: bool) -> Conversion:
-        return convert(model, settings_from({"kernels": kernels, "weights_layout": layout}))
+        return convert(model, settings_from({"kernels": kernels}))
 
     feed = read_test_data(case / "test_data_set_0", converted(True).program.inputs)[0]
     with ExitStack() as stack:
@@ -146,7 +146,6 @@ def table(
 
 def main(
     folders: Annotated[list[Path], typer.Argument(exists=True, file_okay=False)],
-    weights_layout: int = 1,
     seconds: Annotated[float, typer.Option(min=0, help="Of calls, for each contestant and case.")] = 3,
     plain: Annotated[bool, typer.Option(help="Time the code without the kernels too.")] = True,
 ) -> None:
@@ -164,7 +163,7 @@ def main(
     for case in (model.parent.resolve() for model in models):
         print(case.name, file=sys.stderr)
         try:
-            results.append(measure(case, contestants, weights_layout, seconds))
+            results.append(measure(case, contestants, seconds))
         except PyBurnOnnxError as error:
             print(error, file=sys.stderr)
             results.append(Result(case.name, 0, failures={KERNELS: "fails"}))

@@ -12,8 +12,9 @@ from pyburnonnx.compiler import convert
 from pyburnonnx.errors import UsageError, stage
 from pyburnonnx.frontend.load import ModelSource
 from pyburnonnx.frontend.sources import graphs_of, local_file, only_graph_of
+from pyburnonnx.migration.advice import announce_new_layout
 from pyburnonnx.migration.files import Migration, migrate_file
-from pyburnonnx.modelgen import choice, generator_from, settings_from
+from pyburnonnx.modelgen import choice, settings_from
 from pyburnonnx.parity.compare import Tolerance
 from pyburnonnx.parity.compiled import CompiledModel, compile_one
 from pyburnonnx.parity.given import GivenInputs
@@ -31,7 +32,7 @@ def _given(inputs: Inputs) -> GivenInputs:
 
 
 def _prepared(model: ModelSource, options: NamedSettings) -> tuple[ModelSource, Settings]:
-    settings = generator_from(options).settings_for(model)
+    settings = settings_from(options)
     return only_graph_of(model), settings
 
 
@@ -61,14 +62,14 @@ def verify(
     folder = None if reproducer is None else Path(reproducer)
     kernels = settings.get("kernels")
     if not isinstance(model, ModelProto) and (Path(model) / RECIPE).is_file():
-        if settings_from({**settings, "kernels": None}) != Settings() or settings.get("weights_layout"):
+        if settings_from({**settings, "kernels": None}) != Settings():
             raise UsageError(f"a crate is verified with its own settings; change them in its {RECIPE}")
         recipe = read_recipe(Path(model))
         if not recipe.models:
             raise UsageError("the crate records no file of its model; name the model in place of the crate")
         choices = [recipe.settings.kernels]
     else:
-        recipe = Recipe([model], generator_from(settings).settings_for(model), None)
+        recipe = Recipe([model], settings_from(settings), None)
         choices = [False, True] if recipe.settings.burn is BurnVersion.V0_22 else [False]
     _, graphs, given = replace(recipe, inputs=recipe.inputs if inputs is None else _recorded(inputs)).downloaded()
     choices = choices if kernels is None else [kernels]
@@ -115,8 +116,8 @@ def crate(
         settings["kernels"] = settings_from(settings).burn is BurnVersion.V0_22
     if not (models := _listed(model)):
         raise UsageError("a crate needs at least one model")
-    recipe = Recipe(models, generator_from(settings).settings_for(*models), _recorded(inputs), wasm)
-    return crates.write_crate(recipe, Path(folder), name, force, advise=settings.get("weights_layout") is None)
+    recipe = Recipe(models, settings_from(settings), _recorded(inputs), wasm)
+    return crates.write_crate(recipe, Path(folder), name, force)
 
 
 @stage("updating the crate")
@@ -132,6 +133,8 @@ def update(
     recipe = replace(recipe, models=_listed(model) or recipe.models, inputs=_recorded(inputs) or recipe.inputs)
     if not recipe.models:
         raise UsageError("the crate records no file of its model; name one after the folder")
+    if recipe.has_older_layout:
+        announce_new_layout(Path(folder), recipe, force)
     return crates.write_crate(recipe, Path(folder), force=force)
 
 

@@ -22,8 +22,7 @@ from pyburnonnx.passes.interface.state import find_state
 from pyburnonnx.passes.pipeline import fuse, optimise, structure
 from pyburnonnx.passes.rewriting import Findings
 from pyburnonnx.passes.simplify.caches import growing_nodes
-from pyburnonnx.passes.structure.fields import Tree
-from pyburnonnx.passes.structure.layout_2.members import Layout
+from pyburnonnx.passes.structure.members import Layout
 from pyburnonnx.progress import note, report
 from pyburnonnx.settings import LoadStrategy, Settings, WeightType
 from pyburnonnx.targets import literals
@@ -47,7 +46,7 @@ class Conversion:
     settings: Settings
     program: Program
     findings: Findings
-    tree: Tree | Layout
+    tree: Layout
     source: Source
 
     @cached_property
@@ -83,7 +82,6 @@ class Conversion:
             weights=self.source.weights(),
             mark=self.weights_mark,
             flags=flags_of(self.settings),
-            layout=self.settings.weights_layout,
             precision=self.settings.weights,
         )
 

@@ -8,13 +8,12 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from pyburnonnx.advice import suggest_layout_2
 from pyburnonnx.compiler import Conversion
 from pyburnonnx.emit.seals import Changes
 from pyburnonnx.errors import UsageError, quoted
 from pyburnonnx.frontend.load import ModelSource, file_name
-from pyburnonnx.frontend.sources import graphs_of, is_single_file
-from pyburnonnx.settings import NEWEST_LAYOUT, BurnVersion, CustomOp, LoadStrategy, Settings, WeightType
+from pyburnonnx.frontend.sources import graphs_of
+from pyburnonnx.settings import WEIGHTS_LAYOUT, BurnVersion, CustomOp, LoadStrategy, Settings, WeightType
 from pyburnonnx.several import convert_each
 
 SETTERS = (
@@ -35,7 +34,6 @@ class ModelGen:
 
     def __init__(self, settings: Settings | None = None) -> None:
         self.settings = settings or Settings()
-        self._layout_is_chosen = self.settings.weights_layout > 1
         self._inputs: list[ModelSource] = []
         self._stems: dict[int, str] = {}  # by the position of the input
         self._force = False
@@ -91,11 +89,11 @@ class ModelGen:
         return self._set(weights=choice(WeightType, type))
 
     def weights_layout(self, number: int) -> Self:
-        """Keep to this layout of the weights file, so that files which were saved with it go on loading."""
-        if number not in range(1, NEWEST_LAYOUT + 1):
-            raise UsageError(f"weights layout {number} is not known; this version writes layouts 1 to {NEWEST_LAYOUT}")
-        self._layout_is_chosen = True
-        return self._set(weights_layout=number)
+        """Fail unless this version writes that layout, so that an upgrade cannot strand stored files unseen."""
+        if number != WEIGHTS_LAYOUT:
+            problem = f"this version writes weights layout {WEIGHTS_LAYOUT}, and not {number}"
+            raise UsageError(f"{problem}; `pyburnonnx migrate` carries the files of an earlier layout over")
+        return self
 
     def custom_op(
         self, op: str, function: str, *, domain: str | None = None, node: str | None = None, outputs: Sequence[str] = ()
@@ -129,12 +127,6 @@ class ModelGen:
             raise UsageError("OUT_DIR is not set; outside a build script, use run_from_cli()")
         return self._run(Path(os.environ["OUT_DIR"]))
 
-    def settings_for(self, *models: ModelSource) -> Settings:
-        """Unless a layout is chosen, one local file keeps layout 1, and any other kind of input has the newest."""
-        if self._layout_is_chosen or (len(models) == 1 and is_single_file(models[0])):
-            return self.settings
-        return replace(self.settings, weights_layout=NEWEST_LAYOUT)
-
     def _set(self, **changes: Any) -> Self:
         self.settings = replace(self.settings, **changes)
         return self
@@ -151,16 +143,13 @@ class ModelGen:
         for stem in (stem for stem in stems if repeats[stem.casefold()] > 1):
             raise UsageError(f"two inputs are named {quoted(stem)}, so one would overwrite the other; set a name")
         self.conversions = []
-        for model, own in zip(self._inputs, graphs):
-            self.conversions += convert_each(own, self.settings_for(model))
+        for own in graphs:
+            self.conversions += convert_each(own, self.settings)
         changes = Changes()
         for conversion, stem in zip(self.conversions, stems):
             for path, content in conversion.files(base / self._out_dir, stem).items():
                 changes.replace(path, content)
         changes.apply(self._force)
-        if not self._layout_is_chosen:
-            for conversion in self.conversions:
-                suggest_layout_2(conversion)
         return list(changes.contents)
 
 

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 VERSION = version("pyburnonnx")
-NEWEST_LAYOUT = 2  # a change to the keys in a weights file, their shapes or their meaning takes a new number
+WEIGHTS_LAYOUT = 2  # a change to the keys in a weights file, their shapes or their meaning takes a new number
 
 
 class LoadStrategy(StrEnum):
@@ -60,7 +60,6 @@ class Settings:
     development: bool = False
     kernels: bool = False
     weights: WeightType = WeightType.F32
-    weights_layout: int = 1
     custom_ops: tuple[CustomOp, ...] = ()
     includes: tuple[Path, ...] = ()  # Rust files whose text joins the generated file
     dims: Mapping[str, int] = field(default_factory=dict)  # named sizes of inputs that are fixed

@@ -21,8 +21,8 @@ def broken(*arguments, **options):
     [
         ("compiler.load", "reading the model", None),
         ("trace.program.check_settings", "tracing the model", None),
-        ("passes.pipeline.schedule", "simplifying the graph", "simplify"),
-        ("passes.pipeline.partition", "dividing the graph into modules", "partition"),
+        ("passes.pipeline.store_by_column", "simplifying the graph", "simplify"),
+        ("passes.pipeline.split_long_functions", "dividing the graph into modules", "partition"),
         ("passes.pipeline.fuse_chains", "fusing steps for the kernels", "kernels"),
         ("emit.source.format_rust", "writing the Rust", None),
         ("emit.burnpack._in_order", "writing the weights", None),

@@ -37,7 +37,7 @@ def test_regenerating_keeps_what_the_user_added(crate):
     append(crate / "src/lib.rs", "\npub mod own;\n")
     append(crate / ".gitignore", "/data\n")
     wider = parse("(float[n, 10] x) => (float[n, 10] y, float[n, 10] z) { y = Sin(x) z = Cos(x) }")
-    pyburnonnx.crate(wider, crate, burn_version="0.21", weights_layout=2)
+    pyburnonnx.crate(wider, crate, burn_version="0.21")
 
     manifest, readme, lib = (
         toml(crate / "Cargo.toml"),
@@ -49,7 +49,7 @@ def test_regenerating_keeps_what_the_user_added(crate):
     assert all(comment in (crate / "Cargo.toml").read_text() for comment in ("# Above.", "# to train"))
     assert [example["name"] for example in manifest["example"]] == ["run_my_mixer"]
     assert "my_mixer::Model" in (crate / "examples/recorded/mod.rs").read_text()
-    assert "My advice." in readme and readme.count("fn forward") == 1 and "(Tensor<B, 2>, Tensor<B, 2>)" in readme
+    assert "My advice." in readme and readme.count("try_forward(") == 1 and "Model::<Flex>" in readme
     assert "pub mod own;" in lib and "mod weights;" in lib and "/data" in (crate / ".gitignore").read_text()
     assert (crate / "src/own.rs").exists() and not (crate / "kernels").exists()
     before = contents(crate)
@@ -157,7 +157,7 @@ def with_own_code(tmp_path):
 def test_included_strings_keep_their_values(with_own_code, tmp_path):
     _, code = with_own_code.run_from_cli()
     strings = OWN_CODE[OWN_CODE.index('["a, b"') : OWN_CODE.index("]\n}")]
-    pyburnonnx.crate(mixer(), tmp_path / "crate", includes=[tmp_path / "own.rs"], weights_layout=2, kernels=False)
+    pyburnonnx.crate(mixer(), tmp_path / "crate", includes=[tmp_path / "own.rs"], kernels=False)
     for file in (code, tmp_path / "crate/src/model/helpers.rs"):
         assert f"\n        {strings}]\n    }}\n    fn blocks" in file.read_text()
 

@@ -13,7 +13,7 @@ from pyburnonnx.parity.reference import Reference
 from tests.support.models import ROOT, normal, parse
 from tests.test_published import FOLDER, PYTHON, install_exporter, once
 
-WAYS = [{"weights_layout": 2, "kernels": kernels} for kernels in (False, True)]
+WAYS = [{"kernels": kernels} for kernels in (False, True)]
 # The mask of each step's new tokens. Both texts outgrow a window of 4.
 ONE_TEXT = [[[1] * count] for count in (3, 1, 1, 6, 1, 2)]
 PADDED_TEXTS = [[[1, 1, 0, 0], [1, 1, 1, 1]], *[[[1], [1]]] * 4]

@@ -25,7 +25,7 @@ def recurrent(op, lengths=None, hidden=11, **attributes):
 
 
 def stacked_layers():
-    """Layout 2 gives both one method, although their sizes differ. Only the second one's last state is used."""
+    """Both get one method, although their sizes differ. Only the second one's last state is used."""
     weights = {f"w{k}": normal(2, 4 * size, 8 - 2 * k) for k, size in enumerate((3, 9))}
     weights |= {f"r{k}": normal(2, 4 * size, size) / 3 for k, size in enumerate((3, 9))}
     text = """(float[T, N, 8] x) => (float[2, N, 9] h, float[T, 2, N, 3] y) {
@@ -94,15 +94,15 @@ ALL_MODES = forest("Regressor", MODES, 11, 3, aggregate_function="AVERAGE")
 FUSED = [
     (stored(recurrent("LSTM", [5, 0, 2, 3], **BOTH), "lstm"), "kernels::lstm("),
     (stored(recurrent("GRU", linear_before_reset=1, direction="reverse"), "gru"), "kernels::gru("),
-    (stored(recurrent("GRU", [1, 5, 2, 3], **BOTH), "gru-reset-first", weights_layout=2), "kernels::gru("),
+    (stored(recurrent("GRU", [1, 5, 2, 3], **BOTH), "gru-reset-first"), "kernels::gru("),
     (recurrent("GRU", **BOTH).case("gru-given", kernels=True), "kernels::gru("),
     (stored(recurrent("RNN", activations=["Relu", "Tanh"], **BOTH), "rnn"), "kernels::relu_rnn("),
-    (with_settings(stacked_layers(), kernels=True, weights_layout=2), "kernels::lstm("),
+    (with_settings(stacked_layers(), kernels=True), "kernels::lstm("),
     (stored(ALL_MODES, "every-mode"), "kernels::Forest"),
     (ALL_MODES.case("every-mode-plain", varying=[0], kernels=False), "walk_trees("),
     (forest("Regressor", MODES[5:], 1, 2).case("one-tree", varying=[0], kernels=True), "kernels::Forest"),
     (forest("Regressor", MODES[:1], 3, 4, aggregate_function="MIN").case("least", kernels=True), "kernels::Forest"),
-    (stored(forest("Classifier", MODES[:2], 20, 9, dtype=np.float64), "classes", weights_layout=2), "kernels::Forest"),
+    (stored(forest("Classifier", MODES[:2], 20, 9, dtype=np.float64), "classes"), "kernels::Forest"),
     (forest("Classifier", MODES[1:2], 9, 3, rows=70).case("classes-plain", kernels=False), "walk_trees("),
     (with_settings(detector(), kernels=True), "kernels::top_k("),
 ]

@@ -95,8 +95,7 @@ OTHERS = [
 
 
 def every_way(cases):
-    ways = [{"kernels": kernels, "weights_layout": layout} for kernels in (False, True) for layout in (1, 2)]
-    return [replace(x, name=f"{x.name}-{s['kernels']}-{s['weights_layout']}", settings=s) for x in cases for s in ways]
+    return [replace(x, name=f"{x.name}-{on}", settings={"kernels": on}) for x in cases for on in (False, True)]
 
 
 test_agrees_with_onnxruntime = agreement_test(
@@ -111,7 +110,7 @@ test_agrees_with_onnxruntime = agreement_test(
 @pytest.mark.parametrize("case", every_way([*CACHES, *WEIGHTS]), ids=lambda case: case.name)
 def test_no_step_casts_a_cache_or_a_matrix_of_weights(case, tmp_path):
     generator = pyburnonnx.ModelGen().input(case.model).out_dir(tmp_path).development(True)
-    files = generator.kernels(case.settings["kernels"]).weights_layout(case.settings["weights_layout"]).run_from_cli()
+    files = generator.kernels(case.settings["kernels"]).run_from_cli()
     graph = next(file for file in files if file.name.endswith(".graph.txt")).read_text()
     shapes = re.findall(r"float32\[(.*?)\] = cast\(", graph)
     assert shapes and not [

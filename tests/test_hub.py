@@ -152,5 +152,5 @@ def test_errors(run, address, status, advice):
 
 
 def test_the_real_hub(minilm):
-    expected = pyburnonnx.inspect(minilm, weights_layout=2).rust
+    expected = pyburnonnx.inspect(minilm).rust
     assert pyburnonnx.inspect("hf://Xenova/all-MiniLM-L6-v2").rust == expected

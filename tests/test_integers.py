@@ -56,10 +56,9 @@ def qoperator(dtype):
 
 
 CASES = [
-    Case(f"{make.__name__}-{dtype.__name__}-{layout}", make(dtype), {"x": normal(2, 3, 9, 8)}, settings)
+    Case(f"{make.__name__}-{dtype.__name__}", make(dtype), {"x": normal(2, 3, 9, 8)}, {"kernels": True})
     for make in (qdq, qoperator)
-    for dtype, layout in [(np.uint8, 1), (np.int8, 1), (np.uint8, 2), (np.int8, 2)]
-    for settings in [{"kernels": True, "weights_layout": layout}]
+    for dtype in (np.uint8, np.int8)
 ]
 ROUNDING = parse(
     "(float[n] x) => (y) { a = Div(x, s) b = Round(a) c = Clip(b, low, high) y = Mul(c, s) }",
@@ -73,7 +72,7 @@ test_integer_layers_agree = agreement_test([*CASES, KEEPS_NAN])
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_every_layer_sums_integers_from_the_same_file(case, tmp_path):
-    generator = ModelGen().input(case.model).weights_layout(case.settings["weights_layout"])
+    generator = ModelGen().input(case.model)
     plain, fast = (generator.out_dir(tmp_path / str(on)).kernels(on).run_from_cli() for on in (False, True))
     assert plain[0].read_bytes() == fast[0].read_bytes()
     rust = fast[1].read_text()

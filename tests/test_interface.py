@@ -30,11 +30,11 @@ def lookup(name, indices, **weights):
     return case(name, text, {"ids": IDS}, table=TABLE, **weights)
 
 
-def step(make, layout):
+def step(make):
     model = make()
     caches = {port.name: normal(2, decoders.HEADS, 3, decoders.SIZE) for port in model.graph.input[2:]}
     inputs = {"ids": IDS[:, :1], "mask": np.ones((2, 4), int)} | caches
-    return Case(f"{make.__name__}-{layout}", model, inputs, {"weights_layout": layout})
+    return Case(make.__name__, model, inputs)
 
 
 IMAGE = "(float[batch, 2, height, 4] image) => (y)"
@@ -92,18 +92,15 @@ CASES = [
         by_four=[-1, 4],
         by_two=[-1, 2],
     ),
-    case(
-        "fixed", "(float[n, 4] x) => (y) { y = Neg(x) }", {"x": normal(3, 4)}, {"dims": {"n": 3}, "weights_layout": 2}
-    ),
+    case("fixed", "(float[n, 4] x) => (y) { y = Neg(x) }", {"x": normal(3, 4)}, {"dims": {"n": 3}}),
     case("items", "(seq(float[n, 4]) items) => (y) { y = ConcatFromSequence<axis=0>(items) }", {"items": [TABLE]}),
     case(
         "shaped",
         "(float[n] x, int64[3] shape) => (y) { y = Reshape(x, shape) }",
         {"x": normal(12), "shape": np.array([2, -1, 3])},
     ),
-    step(decoders.concatenating, 1),
-    step(decoders.grouped, 1),
-    step(decoders.grouped, 2),
+    step(decoders.concatenating),
+    step(decoders.grouped),
 ]
 BY_NAME = {case.name: case for case in CASES}
 UNCOMPARED = {
@@ -153,7 +150,7 @@ def test_it_refuses_exactly_what_onnxruntime_refuses(name, served):
         ("fixed", {"x": normal(2, 4)}, ("x", "shape [2, 4]", "shape [3, 4]")),
         ("items", {"items": [TABLE, normal(2, 3)]}, ("items", "shape [2, 3]", "shape [2, 4]")),
         (
-            "grouped-2",
+            "grouped",
             {"mask": np.ones((2, 5), int)},
             ("mask", "new = 1 and total = 5 and past = 3", "new + past == total or total <= past"),
         ),
@@ -172,9 +169,7 @@ def test_a_product_of_huge_values_does_not_overflow(served):
 
 
 def test_comments_give_types_and_limits():
-    comments = re.findall(
-        r"/// (.*)", pyburnonnx.inspect(BY_NAME["concatenating-1"].model).rust.partition("Inputs {")[2]
-    )
+    comments = re.findall(r"/// (.*)", pyburnonnx.inspect(BY_NAME["concatenating"].model).rust.partition("Inputs {")[2])
     assert comments[0] == "`int64 [batch, new]`"
     assert {"- Needs `new + past <= 600`.", "- Needs `-11 <= index <= 10`."} <= set(comments[:6])
 

@@ -77,7 +77,7 @@ def branches(first, second):
 
 
 def convert(model, folder, **settings):
-    settings = settings_from({"burn_version": BURN, "weights_layout": 2} | settings)
+    settings = settings_from({"burn_version": BURN} | settings)
     return ModelGen(settings).input(model).out_dir(folder).run_from_cli()
 
 

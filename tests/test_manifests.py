@@ -122,7 +122,7 @@ MANIFEST_EDITS = [
     (r"\Z", "\n[target.'cfg(unix)'.dependencies]\nlibc = '0.2'\n"),
 ]
 FILES = ["src/lib.rs", "README.md", ".gitignore", ".cargo/config.toml", "src/mine.rs"] * 3 + ["src/model.rs"]
-CHANGES = [{"kernels": False}, {"burn_version": "0.21"}, {"wasm": True}, {"weights_layout": 2}]
+CHANGES = [{"kernels": False}, {"burn_version": "0.21"}, {"wasm": True}, {"simplify": False}]
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,5 @@
 """The attention operators of `com.microsoft`, one node at a time."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -171,12 +170,6 @@ CASES = [
     for k, entry in enumerate(ROWS)
     for vary in (False, True)
 ]
-# Layout 2 updates the cache in one operation.
-LAYOUT_2 = [
-    replace(case, name=f"{case.name}-layout-2", settings={"weights_layout": 2})
-    for case in CASES
-    if re.fullmatch(r"GroupQueryAttention\d+-varying", case.name)
-]
 SLIDING = [
     sliding(1, 4, [3, 9], *TABLES, do_rotary=1),
     sliding(1, 6, [7, 3], None, None, None, normal(2, 1, 1, 7), normal(4)),
@@ -190,11 +183,9 @@ SLIDING = [
 
 
 SLIDING_CASES = [
-    replace(with_sizes(entry, f"sliding{k}-layout-{layout}", vary=layout == 2), settings={"weights_layout": layout})
-    for k, entry in enumerate(SLIDING)
-    for layout in (1, 2)
+    with_sizes(entry, f"sliding{k}-{vary}", vary=vary) for k, entry in enumerate(SLIDING) for vary in (False, True)
 ]
-test_equals_onnxruntime = agreement_test([*CASES, *LAYOUT_2, *SLIDING_CASES, *like_equivalents(EQUIVALENTS)])
+test_equals_onnxruntime = agreement_test([*CASES, *SLIDING_CASES, *like_equivalents(EQUIVALENTS)])
 
 test_is_refused = refusal_test(
     [
@@ -225,7 +216,7 @@ test_is_refused = refusal_test(
 
 def in_f16(entry, **settings):
     inputs = [np.float16(x) if getattr(x, "dtype", None) == np.float32 else x for x in entry.inputs]
-    return replace(entry, inputs=inputs).case(f"{entry.op.rpartition('.')[2]}-{settings}", weights_layout=2, **settings)
+    return replace(entry, inputs=inputs).case(f"{entry.op.rpartition('.')[2]}-{settings}", **settings)
 
 
 LOUD = [x * 90 for x in step(1, 40, [41, 41])[:4]]

@@ -44,7 +44,7 @@ def cases_of(entry, name):
     """With fixed sizes; and with weights that are stored, and a batch and a length that vary."""
     yield entry.case(f"{name}-fixed")
     weights = [k for k, x in enumerate(entry.inputs) if x is not None and (x.ndim == 1 or x.shape[:2] == (4, 1))]
-    case = entry.case(f"{name}-varying", stored=weights, weights_layout=2)
+    case = entry.case(f"{name}-varying", stored=weights)
     for k, port in enumerate(case.model.graph.input):
         dims = port.type.tensor_type.shape.dim
         dims[0].dim_param = "batch"

@@ -4,6 +4,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tarfile
 
 import numpy as np
 import onnx
@@ -13,8 +14,8 @@ from onnx import numpy_helper
 import pyburnonnx
 from pyburnonnx import MigrationError, ModelGen, OutputError
 from pyburnonnx.emit import burnpack
+from pyburnonnx.migration.advice import LAST_WITH_LAYOUT_1
 from pyburnonnx.migration.converter import OldConverter
-from pyburnonnx.migration.files import LAST_WITH_LAYOUT_1
 from tests.support import decoders, old_converter
 from tests.support.batch import compile_cases
 from tests.support.layouts import NETWORKS
@@ -22,6 +23,7 @@ from tests.support.models import DIGITS, ROOT, Case, integers, normal, parse
 from tests.support.networks import convolutional, encoder
 from tests.support.old_converter import save, weights_of
 from tests.support.programs import cli
+from tests.test_release import RELEASED
 
 FROM = shlex.join([sys.executable, old_converter.__file__])
 
@@ -58,7 +60,7 @@ def retrained(model):
 
 
 def converted(model, folder):
-    weights, _ = ModelGen().input(model).out_dir(folder).weights_layout(2).run_from_cli()
+    weights, _ = ModelGen().input(model).out_dir(folder).run_from_cli()
     return burnpack.read(weights).tensors
 
 
@@ -82,7 +84,7 @@ def migrate(tmp_path, monkeypatch):
         for model, file in zip(models, files):
             onnx.save(model, file)
         old = save(stored, tmp_path / "old.bpk", **options)
-        pyburnonnx.migrate(old, files, tmp_path / "new.bpk", old_converter=FROM, weights_layout=2)
+        pyburnonnx.migrate(old, files, tmp_path / "new.bpk", old_converter=FROM)
         return burnpack.read(tmp_path / "new.bpk").tensors
 
     return run
@@ -156,17 +158,29 @@ def test_a_damaged_file_is_refused(tmp_path):
 
 def test_the_error_names_the_old_converter_with_its_settings(tmp_path):
     old = save(weights_of(TIED), tmp_path / "old.bpk", producer="pyburnonnx", flags="--no-partition;--dim n=3;")
+    old.write_bytes(old.read_bytes().replace(b"weights_layouta2", b"weights_layouta1"))
     done = cli("migrate", old, DIGITS, tmp_path / "new.bpk")
     assert done.returncode == 1 and f"@{LAST_WITH_LAYOUT_1}" in done.stderr
     assert "convert --weights-layout 1 --no-partition --dim n=3'" in done.stderr
 
 
+def test_update_stops_before_it_strands_trained_weights(tmp_path):
+    with tarfile.open(RELEASED / "crates.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    crate = tmp_path / "alone"
+    trained = save({"w": normal(2)}, crate / "model.bpk").read_bytes()
+    with pytest.raises(OutputError, match=r"pyburnonnx migrate \S+model.bpk \S+onnx \S+migrated.bpk\n"):
+        pyburnonnx.update(crate)
+    assert (crate / "model.bpk").read_bytes() == trained
+    assert "weights_layout = 1" in (crate / "pyburnonnx.toml").read_text()
+
+
 def test_the_compiled_model_loads_what_the_command_wrote(tmp_path):
     trained = retrained(onnx.load(DIGITS))
     old, pixels = save(weights_of(trained), tmp_path / "öld file.bpk"), {"pixels": normal(2, 64)}
-    done = cli("migrate", old, DIGITS, tmp_path / "new.bpk", "--from", FROM, "--weights-layout", 2)
+    done = cli("migrate", old, DIGITS, tmp_path / "new.bpk", "--from", FROM)
     assert done.returncode == 0, done.stderr
-    model, expected = compile_cases([Case("digits", x, pixels, {"weights_layout": 2}) for x in (DIGITS, trained)])
+    model, expected = compile_cases([Case("digits", x, pixels) for x in (DIGITS, trained)])
     shutil.copy(tmp_path / "new.bpk", model._weights)
     np.testing.assert_array_equal(model.run(pixels)["probabilities"], expected.run(pixels)["probabilities"])
 
@@ -188,5 +202,5 @@ def test_files_of_the_release(model, layout, release, tmp_path):
         onnx.save(own, tmp_path / f"{name}.onnx")
     subprocess.run([*command, tmp_path / "trained.onnx", tmp_path], check=True)
     files = [tmp_path / name for name in ("trained.bpk", "model.onnx", "new.bpk")]
-    pyburnonnx.migrate(*files, old_converter=shlex.join(command), weights_layout=2)
+    pyburnonnx.migrate(*files, old_converter=shlex.join(command))
     assert_same(burnpack.read(files[2]).tensors, converted(trained, tmp_path / "expected"))

@@ -13,7 +13,7 @@ def any_of(dtype, *shape):
     return integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, *shape, dtype=dtype)
 
 
-def arithmetic(dtype, layout):
+def arithmetic(dtype):
     """The large weight is packed on such a device, and does not fill its last word."""
     name, number = np.dtype(dtype).name, DType.of(dtype).value
     text = f"""({name}[33, 35] x, int64[35] wide, float[35] real) => (sums, products, cut, whole, floats) {{
@@ -24,8 +24,7 @@ def arithmetic(dtype, layout):
     wide, real, products = integers(-(2**40), 2**40, 35), abs(normal(35)) * 20, (x + large) * small
     expected = {"sums": x + large, "products": products, "cut": dtype(wide), "whole": dtype(real)}
     model, inputs = parse(text, large=large, small=small), {"x": x, "wide": wide, "real": real}
-    settings = {"weights_layout": layout}
-    return Case(f"{name}-{layout}", model, inputs, settings, expected | {"floats": np.float32(products)})
+    return Case(name, model, inputs, {}, expected | {"floats": np.float32(products)})
 
 
 BITS = parse(
@@ -35,7 +34,7 @@ BITS = parse(
     }""",
     three=np.uint8([3]),
 )
-CASES = [arithmetic(dtype, layout) for dtype, layout in zip(TYPES, (1, 2, 2, 1))]
+CASES = list(map(arithmetic, TYPES))
 CASES.append(Case("bits", BITS, {"x": any_of(np.uint8, 9)}))
 test_narrow_integers_agree = agreement_test(CASES)
 

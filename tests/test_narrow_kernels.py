@@ -19,9 +19,8 @@ from tests.support.models import Case, normal, parse
 from tests.support.networks import convolutional, encoder
 
 
-def in_both_layouts(*cases, kernels=True):
-    settings = [{"kernels": kernels, "weights_layout": layout} for layout in (1, 2)]
-    return [replace(x, name=f"{x.name}-{s['weights_layout']}", settings=s) for x in cases for s in settings]
+def with_kernels(*cases, kernels=True):
+    return [replace(x, name=f"{x.name}-{kernels}", settings={"kernels": kernels}) for x in cases]
 
 
 def rust_of(case):
@@ -29,7 +28,7 @@ def rust_of(case):
 
 
 def halved(case):
-    """Its scalars become constants, as exporters write them: layout 2 would train an initializer."""
+    """Its scalars become constants, as exporters write them: an initializer would be trained."""
     graph = case.model.graph
     for scalar in [x for x in graph.initializer if not x.dims]:
         graph.node.insert(0, helper.make_node("Constant", [], [scalar.name], value=scalar))
@@ -37,13 +36,13 @@ def halved(case):
     return replace(case, model=convert_float_to_float16(case.model, keep_io_types=True))
 
 
-HALVES = in_both_layouts(halved(encoder()), halved(convolutional()))
+HALVES = with_kernels(halved(encoder()), halved(convolutional()))
 test_half_precision_agrees = agreement_test(HALVES, Tolerance.of(F16))
 
 
 @pytest.mark.parametrize("case", HALVES, ids=lambda case: case.name)
 def test_half_precision_takes_the_kernels_from_the_same_file(case, tmp_path):
-    generator = ModelGen().input(case.model).weights_layout(case.settings["weights_layout"])
+    generator = ModelGen().input(case.model)
     plain, fast = (generator.out_dir(tmp_path / str(on)).kernels(on).run_from_cli() for on in (False, True))
     assert plain[0].read_bytes() == fast[0].read_bytes()
     assert ("kernels::attend(" if "encoder" in case.name else ".hard_swish()") in fast[1].read_text()
@@ -59,12 +58,12 @@ def products(*levels):
 
 
 def test_an_input_is_rounded_only_where_the_model_allows_it():
-    def calls(levels, layout):
-        rust = pyburnonnx.inspect(products(*levels), kernels=True, weights_layout=layout).rust
+    def calls(levels):
+        rust = pyburnonnx.inspect(products(*levels), kernels=True).rust
         return {name for name in ("rounded", "packed") if f"kernels::{name}_linear(" in rust}
 
-    assert [calls([level] * 3, 1) for level in (0, 3, 4)] == [{"packed"}, {"packed"}, {"rounded"}]
-    assert (calls([4, 4, 0], 1), calls([4, 4, 0], 2)) == ({"packed"}, {"rounded", "packed"})
+    assert [calls([level] * 3) for level in (0, 3, 4)] == [{"packed"}, {"packed"}, {"rounded"}]
+    assert calls([4, 4, 0]) == {"rounded", "packed"}
 
 
 def test_verify_allows_for_the_rounding():
@@ -83,7 +82,7 @@ def attention_operator(name, attributes, mask=None):
     return Case(name, model, inputs | ({} if mask is None else {"mask": mask}))
 
 
-ATTENTION = in_both_layouts(
+ATTENTION = with_kernels(
     attention_operator("causal", "<is_causal=1>"),
     attention_operator("hidden_row", "", np.array([[1, 0, 1, 1, 0], [0] * 5], bool)),
     fused_decoder(),
@@ -95,12 +94,10 @@ BLOCKS = [
     node("MatMulNBits", A.astype(np.float16), codes(21, 3, 8), normal(21, 3, dtype=np.float16), **SIZES),
 ]
 IN_BLOCKS = [entry.case(f"blocks{k}", stored=range(1, len(entry.inputs))) for k, entry in enumerate(BLOCKS)]
-test_agreement = agreement_test(
-    [*ATTENTION, *in_both_layouts(*IN_BLOCKS), *in_both_layouts(*IN_BLOCKS[1:], kernels=False)[1::2]]
-)
+test_agreement = agreement_test([*ATTENTION, *with_kernels(*IN_BLOCKS), *with_kernels(*IN_BLOCKS[1:], kernels=False)])
 
 
-@pytest.mark.parametrize("case", in_both_layouts(IN_BLOCKS[0]), ids=lambda case: case.name)
+@pytest.mark.parametrize("case", with_kernels(IN_BLOCKS[0]), ids=lambda case: case.name)
 def test_zero_points_are_decoded_once_however_large_the_model(case, monkeypatch):
     monkeypatch.setattr(once, "MOST_WEIGHTS", 0)
     assert "kernels::once(" in rust_of(case)
@@ -111,6 +108,4 @@ def test_attention_is_one_call_that_repeats_no_head(case):
     rust = rust_of(case)
     assert "kernels::attend" in rust and "softmax" not in rust and ", 2, 4, " not in rust
     if "fused" in case.name:
-        assert "kernels::attend_before(" in rust and "gather_entries" not in rust
-        # Layout 1 may compute a part of the mask in another module.
-        assert "NEG_INFINITY" not in rust or case.settings["weights_layout"] == 1
+        assert "kernels::attend_before(" in rust and "NEG_INFINITY" not in rust

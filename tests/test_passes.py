@@ -25,7 +25,7 @@ def pattern(name, body, **weights):
 
 
 GELU = "a = Div(x, root) b = Erf(a) c = Add(b, one) d = Mul(x, c) y = Mul(d, half)"
-WIDE = {"w": normal(8, 2**15), "s": normal(2**15), "v": normal(2**15, 8) / 200}  # large enough to be stored by column
+WIDE = {"w": normal(8, 2**15), "s": normal(2**15), "v": normal(2**15, 8) / 200}  # large enough to be a projection
 # Each is named after the rule that must take it.
 PATTERNS = [
     pattern("gelu", GELU, root=np.sqrt(2), one=1, half=0.5),
@@ -40,7 +40,7 @@ PATTERNS = [
     pattern("arithmetic_after_layer", "a = MatMul(x, w) y = Mul(a, s)", w=normal(8, 8), s=normal(8)),
     pattern("quantise_and_back", "a = QuantizeLinear(x, s) y = DequantizeLinear(a, s)", s=0.03),
     pattern("linear_with_bias", "a = MatMul(x, w) b = Add(a, s) y = MatMul(b, v)", **WIDE),
-    pattern("arithmetic_before_layer", "a = Mul(x, s) y = MatMul(a, w)", w=normal(8, 8), s=0.3),
+    pattern("arithmetic_before_layer", "a = Mul(x, s) y = MatMul(a, w)", w=normal(8, 8), s=0.5),
 ]
 ALMOST_GELU = pattern("almost_gelu", GELU, root=1.414, one=1, half=0.5)
 LONG_CHAIN = pattern(
@@ -74,8 +74,8 @@ def test_repeated_layers_become_one_struct():
 
 
 def test_a_long_graph_is_split_unless_that_is_turned_off():
-    assert pyburnonnx.inspect(LONG_CHAIN.model, simplify=False).modules.parts
-    assert not pyburnonnx.inspect(LONG_CHAIN.model, partition=False).modules.parts
+    assert "fn part_2" in pyburnonnx.inspect(LONG_CHAIN.model).rust
+    assert "fn part_" not in pyburnonnx.inspect(LONG_CHAIN.model, partition=False).rust
 
 
 def test_a_huge_constant_stays_a_computation(tmp_path):

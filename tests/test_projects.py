@@ -46,7 +46,7 @@ def kernels_in_a_dev_build(folder):
 def two_crates(folder):
     pyburnonnx.crate(DIGITS, folder / "models/digits")
     onnx.save(mixer(), folder / "mixer.onnx")
-    pyburnonnx.crate(folder / "mixer.onnx", folder / "models/mixer", weights_layout=2)
+    pyburnonnx.crate(folder / "mixer.onnx", folder / "models/mixer")
     burn = re.search("^burn = .*\n", (folder / "models/digits/Cargo.toml").read_text(), re.MULTILINE)[0]
     write(folder, {"app/Cargo.toml": APP + burn, "app/src/main.rs": MAIN})
 
@@ -130,6 +130,7 @@ def test_a_crate_of_the_last_release_is_updated(place, tmp_path):
         pyburnonnx.update(crate)
     write(crate, {"src/model.rs": code})
     pyburnonnx.update(crate)
+    recipe["settings"]["weights_layout"] = 2
     assert (toml(crate / "pyburnonnx.toml"), header_of(crate / "model.bpk")["tensors"]) == (recipe, tensors)
     assert "serde" in [dependency["name"] for dependency in packages(crate)[crate.name]["dependencies"]]
     assert (crate / "src/lib.rs").read_text().endswith("// mine\n") and (crate / "src/model.rs").read_text() != code

@@ -68,7 +68,7 @@ def test_the_built_test_steps_through_the_state(tmp_path):
     pyburnonnx.crate(decoders.merged(), tmp_path, kernels=False)
     share_build(tmp_path)
     assert "1 passed" in linted(tmp_path, "test", "--test", "onnxruntime").stdout
-    code = tmp_path / "src/model.rs"
+    code = tmp_path / "src/model/named_values.rs"
     right = code.read_text()
     code.write_text(wrong := re.sub(r"let has_past = [^;]*;", lambda line: line[0].replace("> 0", "> 99"), right))
     assert wrong != right and "logits in step 1" in cargo(tmp_path, "test", "--test", "onnxruntime", check=False).stdout

@@ -124,27 +124,12 @@ def test_files_that_are_named_alike_take_the_names_of_their_folders(tmp_path):
     assert json.loads(cli("crate", *files, tmp_path / "out", "--json").stdout)["modules"] == ["unet", "vae"]
 
 
-def test_only_one_local_file_keeps_layout_1(export, tmp_path):
-    def layouts(model, **settings):
-        files = convert(model, tmp_path, **settings)
-        return [header_of(file)["metadata"]["weights_layout"] for file in files if file.suffix == ".bpk"]
-
-    assert (layouts(DIGITS), layouts(DIGITS, weights_layout=2), layouts(export)) == (["1"], ["2"], ["2"] * 3)
-    assert cli("crate", export, tmp_path, "--weights-layout", 1).returncode == 0
-    assert header_of(tmp_path / "model.bpk")["metadata"]["weights_layout"] == "1"
-
-
-def test_a_note_says_when_layout_2_would_help(tmp_path):
-    """Each layer has an output of its own, as in a decoder with caches."""
-    steps = " ".join(f"y{k} = MatMul(x{k}, w{k}) x{k + 1} = Elu<alpha={k + 1}.0>(y{k})" for k in range(40))
-    outputs = ", ".join(f"float[n, 9] x{k + 1}" for k in range(40))
-    weights = {f"w{k}": normal(9, 9) + k for k in range(40)}
-    onnx.save(parse(f"(float[n, 9] x0) => ({outputs}) {{ {steps} }}", **weights), model := tmp_path / "model.onnx")
-    (line,) = cli("convert", model, tmp_path).stderr.splitlines()
-    assert line.startswith("note: --weights-layout 2")
-    assert (
-        cli("convert", model, tmp_path, "--weights-layout", 1).stderr == cli("convert", DIGITS, tmp_path).stderr == ""
-    )
+def test_the_layout_can_be_pinned(tmp_path):
+    assert cli("convert", DIGITS, tmp_path / "new", "--weights-layout", 2).returncode == 0
+    assert header_of(tmp_path / "new/digits.bpk")["metadata"]["weights_layout"] == "2"
+    for other in (1, 3):
+        done = cli("convert", DIGITS, tmp_path / "other", "--weights-layout", other)
+        assert (done.returncode, "pyburnonnx migrate" in done.stderr, (tmp_path / "other").exists()) == (2, True, False)
 
 
 LOADING = r"""#![allow(dead_code)]
@@ -155,7 +140,6 @@ use several::{Models, decoder_1, encoder};
 
 mod first { include!("../first/digits.rs"); }
 mod fixed { include!("../fixed/digits.rs"); }
-mod second { include!("../second/digits.rs"); }
 
 fn buffer(tensor: Tensor<2>) -> usize {
     Arc::as_ptr(&tensor.try_into_primitive::<burn::backend::Flex>().unwrap().data_arc()).addr()
@@ -185,20 +169,16 @@ fn graphs_share_memory_and_stay_modules_of_their_own() {
 fn a_file_of_other_settings_names_the_flag() {
     let device = Device::default();
     for (error, advice) in [
-        (first::Model::try_from_file("second/digits.bpk", &device).err(), "with --weights-layout 2"),
-        (second::Model::try_from_file("first/digits.bpk", &device).err(), "with --weights-layout 1"),
-        (second::Model::try_from_file("first/released.bpk", &device).err(), "with --weights-layout 1"),
-        (encoder::Model::try_from_file("first/released.bpk", &device).err(), "with --weights-layout 1"),
-        (first::Model::try_from_file("first/tuned.bpk", &device).err(), "converted with --weights-layout 1"),
-        (encoder::Model::try_from_file("first/tuned.bpk", &device).err(), "converted with --weights-layout 2"),
-        (first::Model::try_from_file("fixed/digits.bpk", &device).err(), "file was converted with --dim batch=3"),
-        (fixed::Model::try_from_file("first/digits.bpk", &device).err(), "code was converted with --dim batch=3"),
-        (fixed::Model::try_from_file("first/tuned.bpk", &device).err(), "the code was converted with --dim batch=3"),
+        (first::Model::try_from_file("first/released.bpk", &device).err(), "has weights layout 1 and"),
+        (encoder::Model::try_from_file("first/released.bpk", &device).err(), "`pyburnonnx migrate"),
+        (first::Model::try_from_file("first/tuned.bpk", &device).err(), "`pyburnonnx migrate"),
+        (first::Model::try_from_file("fixed/digits.bpk", &device).err(), "file was converted with --no-simplify"),
+        (fixed::Model::try_from_file("first/digits.bpk", &device).err(), "code was converted with --no-simplify"),
+        (fixed::Model::try_from_file("first/tuned.bpk", &device).err(), "the code was converted with --no-simplify"),
     ] {
         let error = error.expect("the file loaded").to_string();
         assert!(error.contains(advice), "{error}");
     }
-    first::Model::from_file("first/released.bpk", &device);
 }
 """
 
@@ -210,8 +190,7 @@ def test_a_crate_of_several_graphs(export, tmp_path):
     assert "struct Loader" not in (folder / "src/encoder.rs").read_text()
 
     weights, _ = convert(DIGITS, folder / "first")
-    convert(DIGITS, folder / "second", weights_layout=2)
-    convert(DIGITS, folder / "fixed", dims={"batch": 3})
+    convert(DIGITS, folder / "fixed", simplify=False)
     tensors = header_of(weights)["tensors"]
     released = {"tensors": tensors, "metadata": {"producer": "pyburnonnx", "weights_layout": "1"}}
     tuned = {"tensors": {f"other.{key}": tensor for key, tensor in tensors.items()}, "metadata": {"producer": "burn"}}
@@ -221,6 +200,7 @@ def test_a_crate_of_several_graphs(export, tmp_path):
     share_build(folder)
     results = cargo(folder, "test", "--tests").stdout
     assert "3 passed" in results and "2 passed" in results
+    assert "1 passed" in cargo(folder, "test", "--doc").stdout
     assert "warning" not in cargo(folder, "clippy", "--all-targets", "--", "-D", "warnings").stderr
 
 

@@ -18,16 +18,15 @@ def printed_sizes(inspection):
     return {size for shape in shapes for size in shape.split(", ") if not size.isdecimal() and size != "?"}
 
 
-@pytest.mark.parametrize("layout", [1, 2])
 @pytest.mark.parametrize(
     ("text", "sizes"),
     [(LABELLED, {"unk__7", "batch", "x_size_1", "Seq", "p2o_DynamicDimension_1", "size_1"}), (LISTED, {"count"})],
 )
-def test_each_size_that_inspect_prints_can_be_fixed(text, sizes, layout):
+def test_each_size_that_inspect_prints_can_be_fixed(text, sizes):
     model = parse(text)
     assert printed_sizes(pyburnonnx.inspect(model)) == sizes
     for size in sizes:
-        fixed = pyburnonnx.inspect(model, dims={size: 5}, weights_layout=layout)
+        fixed = pyburnonnx.inspect(model, dims={size: 5})
         assert size not in printed_sizes(fixed) and "".join(fixed.inputs.values()).count("5") == 1
 
 
@@ -72,6 +71,6 @@ def test_a_size_that_the_model_cannot_take_is_refused(body, size, limit):
     constants = {"kernel": normal(1, 1, 5), "table": normal(64), "zero": [0], "none": 0, "one": 1}
     model = parse(f"(float[n, 1, length] x) => (y) {{ {body} }}", **constants)
     with pytest.raises(pyburnonnx.UsageError, match=f"cannot run with --dim length={size}: it needs .*{limit}"):
-        pyburnonnx.inspect(model, dims={"length": size}, weights_layout=2)
+        pyburnonnx.inspect(model, dims={"length": size})
     nearest = size + 1 if ">=" in limit else size - 1
-    assert pyburnonnx.inspect(model, dims={"length": nearest}, weights_layout=2).inputs["x"].endswith(f"{nearest}]")
+    assert pyburnonnx.inspect(model, dims={"length": nearest}).inputs["x"].endswith(f"{nearest}]")

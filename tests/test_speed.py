@@ -37,8 +37,9 @@ def helpers_in(rust):
 
 def test_the_faster_calls_are_chosen():
     models = [entry.case("", stored=range(1, len(entry.inputs)), varying=[0]).model for entry in MANY_CHANNELS]
-    chosen = [helpers_in(pyburnonnx.inspect(model).rust) & {"convolve1d", "convolve2d", "project"} for model in models]
-    assert chosen == [{"convolve2d"}] * 3 + [{"convolve1d"}] * 2 + [{"project"}]
+    *convolutions, product = (helpers_in(pyburnonnx.inspect(model).rust) for model in models)
+    assert [x & {"convolve1d", "convolve2d"} for x in convolutions] == [{"convolve2d"}] * 3 + [{"convolve1d"}] * 2
+    assert "linear_on_rows" in product
 
 
 ACTIVATIONS = {
@@ -147,9 +148,8 @@ def test_the_kernels_decode_weights_once_from_the_same_file(case, tmp_path):
     assert "kernels::linear(x, weight, None)" in fast[1].read_text()
 
 
-@pytest.mark.parametrize(("layout", "parameters"), [(1, 2), (2, 4)])
-def test_gradients_pass_the_faster_calls_and_the_result_is_saved(layout, parameters, tmp_path):
-    """From layout 2 on, they also reach the weights of one element, but not the number in a formula."""
+def test_gradients_pass_the_faster_calls_and_the_result_is_saved(tmp_path):
+    """They also reach the weights of one element, but not the number in a formula."""
     steps = " ".join(text.format(x=f"v{k}", y=f"v{k + 1}") for k, text in enumerate(ACTIVATIONS.values()))
     body = f"v0 = MatMul(x, w) {steps} m = MatMul(v{len(ACTIVATIONS)}, v) t = Tanh(m)"
     body += ' e = Exp(logit_scale) a = Mul(t, e) b = Add(a, "head.shift") y = Mul(b, half)'
@@ -157,8 +157,8 @@ def test_gradients_pass_the_faster_calls_and_the_result_is_saved(layout, paramet
     weights |= {"logit_scale": np.float32(0.3), "half": np.float32(0.5)}
     model = parse(f"(float[n, 8] x) => (float[n, 8] y) {{ {body} }}", **weights)
     rust = pyburnonnx.inspect(model).rust
-    assert helpers_in(rust) >= {*ACTIVATIONS} and "LinearLayout::Col" in rust
-    ModelGen().input(model).out_dir(tmp_path).weights_layout(layout).run_from_cli()
+    assert helpers_in(rust) >= {*ACTIVATIONS} and "struct Projection" in rust
+    ModelGen().input(model).out_dir(tmp_path).run_from_cli()
     # With the dependencies of the examples, their build of Burn serves here too.
     (tmp_path / "Cargo.toml").write_text(f"""[package]
 name = "training"
@@ -179,6 +179,6 @@ tokenizers = {{ version = "1", default-features = false, features = ["bpe", "con
 """)
     shutil.copy(ROOT / "tests/support/training.rs", tmp_path)
     reached, (before, trained, reloaded) = json.loads(linted(tmp_path, "run").stdout)
-    assert reached == parameters
+    assert reached == 4
     assert trained < before
     assert reloaded == pytest.approx(trained, rel=1e-4)

@@ -23,9 +23,8 @@ MODELS = {
     make.__name__: make() for make in (decoders.concatenating, decoders.grouped, decoders.merged, decoders.recurrent)
 }
 VARIANTS = {
-    f"{name}_{layout}{'_kernels' * kernels}": (model, {"weights_layout": layout, "kernels": kernels})
+    f"{name}_model{'_kernels' * kernels}": (model, {"kernels": kernels})
     for name, model in MODELS.items()
-    for layout in (1, 2)
     for kernels in ((False, True) if BURN == "0.22" else (False,))
 }
 GROWING = [name for name in VARIANTS if name.startswith(("concatenating", "grouped")) and name.endswith("kernels")]

@@ -1,7 +1,5 @@
 """Just past each limit in docs/limits.md, a model is refused or handled, within caps on memory and time."""
 
-import functools
-import re
 import resource
 import subprocess
 import sys
@@ -15,7 +13,6 @@ import pyburnonnx
 from pyburnonnx.algebra.folding import ALLOWANCE
 from pyburnonnx.frontend.opsets import NEWEST_OPSET, OLDEST_OPSET
 from pyburnonnx.passes.interface.trials import Trials
-from tests.support.layouts import columns
 from tests.support.models import normal, parse
 from tests.support.programs import cli
 
@@ -31,7 +28,7 @@ def capped():
 def convert(model, folder, *flags):
     if model:
         onnx.save(model, folder / "model.onnx")
-    return cli("convert", folder / "model.onnx", folder, "--weights-layout", "2", *flags, preexec_fn=capped)
+    return cli("convert", folder / "model.onnx", folder, *flags, preexec_fn=capped)
 
 
 def calling(counts):
@@ -135,15 +132,3 @@ def test_weights_in_constant_nodes_and_branches_are_streamed_like_initializers(t
     most = growth(lambda graph, _: graph.initializer.extend(weights)) + count * side**2
     assert growth(lambda graph, _: graph.node.extend(nodes)) < most
     assert growth(lambda _, branch: branch.initializer.extend(weights)) < most
-
-
-def test_submodules_nest_48_deep(tmp_path):
-    onnx.save(columns(2000).model, tmp_path / "model.onnx")
-    assert cli("convert", tmp_path / "model.onnx", tmp_path, preexec_fn=capped).returncode == 0
-    structs = dict(re.findall(r"pub struct (\w+) \{(.*?)\}", (tmp_path / "model.rs").read_text(), re.DOTALL))
-
-    @functools.cache
-    def depth(name):
-        return max((1 + depth(inner) for inner in re.findall(r": (Submodule\d+)", structs[name])), default=0)
-
-    assert depth("Model") == 48

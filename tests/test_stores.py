@@ -15,7 +15,7 @@ from tests.support.models import ROOT, Case, normal, parse
 from tests.support.programs import cargo
 from tests.support.projects import write_project
 
-WIDE = 2**13  # with 32 rows, layout 1 stores such a matrix by column
+WIDE = 2**13  # with 32 rows, such a matrix is a projection
 
 
 def dense(dtype, *widths, **settings):
@@ -31,7 +31,7 @@ CASES = [
     dense(np.float32, 32, WIDE, 32, 3, kernels=True),
     dense(np.float32, 512, 512),
     dense(np.float16, 4, 5, 3),
-    decoder(2, weights_layout=2),
+    decoder(2),
     residual(kernels=True),
 ]
 

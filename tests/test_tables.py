@@ -23,7 +23,7 @@ def test_verify_makes_up_texts():
 
 def test_the_crate_passes_its_recorded_test_and_predicts_rows(tmp_path):
     crate = tmp_path / "tickets"
-    assert cli("crate", TICKETS, crate, "--kernels", "--weights-layout", 2).returncode == 0
+    assert cli("crate", TICKETS, crate, "--kernels").returncode == 0
     assert "regex" in (crate / "Cargo.toml").read_text()
     share_build(crate)
     shutil.copy(ROOT / "tests/support/rows.rs", crate / "tests")

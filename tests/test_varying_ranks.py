@@ -13,7 +13,6 @@ from pyburnonnx.parity.reference import Reference, ReferenceRunError
 from tests.support.batch import agreement_test, compile_cases
 from tests.support.models import Case, normal, parse
 
-LAYOUT_2 = {"weights_layout": 2}
 NUMBERS = {"zero": [0], "one": [1], "two": [2], "last": [-1], "rows": [-1, 4], "copied": [0, -1], "start": 0}
 WEIGHTS = {"w": normal(4, 4), "v": normal(4), "table": normal(5, 4), "half": np.float32(0.5)} | NUMBERS
 HITS = "flat = Reshape(x, last) big = Greater(flat, half) found = NonZero(big) hits = Squeeze(found)"
@@ -54,7 +53,7 @@ OTHER_NUMBERS = [
 
 
 def squeezing(rest):
-    return Case(rest, parse(f"(float[n, 4, 1] x) => (y) {{ s = Squeeze(x) {rest} }}", **WEIGHTS), {}, LAYOUT_2)
+    return Case(rest, parse(f"(float[n, 4, 1] x) => (y) {{ s = Squeeze(x) {rest} }}", **WEIGHTS), {})
 
 
 def rows(count):
@@ -82,7 +81,7 @@ def test_a_squeezed_axis_stays_where_the_numbers_are_the_same(rest, squeezed):
 @pytest.mark.parametrize("rest", SAME_NUMBERS + OTHER_NUMBERS)
 def test_conversion_says_which_size_it_excludes(rest, caplog):
     caplog.set_level(logging.INFO, "pyburnonnx")
-    convert(squeezing(rest).model, settings_from(LAYOUT_2))
+    convert(squeezing(rest).model, settings_from({}))
     size, value = ("a computed size", "hits") if "hits" in rest else ("size 'n'", "s")
     said = f"the model cannot run if {size} is 1, because Squeeze then drops that axis from '{value}'"
     assert caplog.messages == [said] * (rest in OTHER_NUMBERS)
@@ -94,7 +93,7 @@ def test_an_excluded_size_is_an_error_and_no_wrong_number(squeezed):
 
 
 def test_verify_allows_for_a_kept_axis():
-    result = verify(squeezing(SAME_NUMBERS[1]).model, **LAYOUT_2)
+    result = verify(squeezing(SAME_NUMBERS[1]).model)
     assert result.passed and [1, 4, 1] in [check.shapes["x"] for check in result.checks]
 
 
@@ -136,14 +135,14 @@ def model_of(text):
 
 
 def loop_case(name, text, steps):
-    return Case(f"{name}-{steps}", model_of(text), {"x": normal(3, 4), "steps": np.array(steps)}, LAYOUT_2)
+    return Case(f"{name}-{steps}", model_of(text), {"x": normal(3, 4), "steps": np.array(steps)})
 
 
 test_agrees_with_onnxruntime = agreement_test(
     [
         *(loop_case(name, text, steps) for name, text in LOOPS.items() for steps in (0, 3)),
         loop_case("used-afterwards", USED_AFTERWARDS, 2),
-        Case("fixed-to-the-excluded-size", squeezing(OTHER_NUMBERS[0]).model, rows(1), LAYOUT_2 | {"dims": {"n": 1}}),
+        Case("fixed-to-the-excluded-size", squeezing(OTHER_NUMBERS[0]).model, rows(1), {"dims": {"n": 1}}),
         Case("repeat-by-counts", model_of(REPEAT_BY_COUNTS), {"x": normal(3, 4), "counts": np.int64([2, 0, 3])}),
         Case("masked-select", model_of(MASKED_SELECT), {"x": normal(3, 4)}),
     ]
@@ -161,4 +160,4 @@ def test_a_result_of_another_rank_needs_a_step(caplog):
 @pytest.mark.parametrize("body", ["next_k = Shape(k)", "next_k = Unsqueeze(k, zero)"])
 def test_a_body_that_tells_the_ranks_apart_is_refused(body):
     with pytest.raises(UnsupportedModelError, match="a rank that changes in a loop"):
-        convert(model_of(looping("start", f"{body} {COUNTED}")), settings_from(LAYOUT_2))
+        convert(model_of(looping("start", f"{body} {COUNTED}")), settings_from({}))

@@ -20,7 +20,7 @@ from pyburnonnx.ir.values import Constant, Host, OpenShape, Tensor, Value
 
 Input: TypeAlias = Argument | Value | Sequence["Input"]  # of a helper
 
-# These decide which constants are stored, so they are part of every weights layout.
+# These decide which constants are stored, so they are part of the weights layout.
 MOST_ON_HOST = 32  # elements
 MOST_IN_A_LITERAL = 8  # elements
 FOLDING_ALLOWANCE = 2**18  # bytes that a folded constant may take even if its operands are smaller

@@ -16,7 +16,7 @@ from pyburnonnx.ir.values import Constant, OpenShape, Tensor
 Types: TypeAlias = Sequence[tuple[DType, OpenShape]]
 Emit: TypeAlias = Callable[[Op, Types], list[Tensor]]
 
-# These decide which strings are stored, so they are part of every weights layout.
+# These decide which strings are stored, so they are part of the weights layout.
 MOST_STRINGS_IN_CODE = 32
 MOST_BYTES_IN_CODE = 1024
 MOVING_HELPERS = {"expand", "expanded", "flip", "gather_elements", "mask_where", "reshape_inferring", "select"}

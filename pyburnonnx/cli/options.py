@@ -18,7 +18,7 @@ from typer import Option
 
 from pyburnonnx.errors import InputError, PyBurnOnnxError, UsageError, printable, quoted, stage
 from pyburnonnx.progress import NOTES, reporting_to
-from pyburnonnx.settings import NEWEST_LAYOUT, VERSION, Backend, BurnVersion, CustomOp, LoadStrategy, WeightType
+from pyburnonnx.settings import VERSION, WEIGHTS_LAYOUT, Backend, BurnVersion, CustomOp, LoadStrategy, WeightType
 
 
 def _print_version(wanted: bool) -> None:
@@ -60,10 +60,7 @@ def conversion_settings(
     ] = None,
     weights: Annotated[WeightType, Option(help="The type that the file holds f32 weights in.")] = WeightType.F32,
     weights_layout: Annotated[
-        int | None,
-        Option(
-            min=1, max=NEWEST_LAYOUT, help="The layout of the weights file. [default: 1 for one local file, else 2]"
-        ),
+        int | None, Option(metavar="N", help=f"Fail unless the weights layout is N; it is {WEIGHTS_LAYOUT}.")
     ] = None,
     dim: Annotated[list[str] | None, Option(metavar="NAME=SIZE", help="Fix a named size.")] = None,
     shape: Annotated[list[str] | None, Option(metavar="INPUT=1,3,h,w", help="Supply an input's shape.")] = None,

@@ -9,8 +9,8 @@ from pyburnonnx.emit.nesting import nested_values
 from pyburnonnx.emit.scope import Scope
 from pyburnonnx.emit.spelling import ELEMENT, Code, Spelling
 from pyburnonnx.ir.control import If, Loop, Once, Push
-from pyburnonnx.ir.graph import Argument, Block, Compound, Node, Variable, variables
-from pyburnonnx.ir.modules import Call, CallEach, CallInTurn, IfPresent, Setting, Submodule
+from pyburnonnx.ir.graph import Argument, Block, Compound, Node, Variable
+from pyburnonnx.ir.modules import Call, CallInTurn, IfPresent, Method, Setting
 from pyburnonnx.ir.scalars import Native, Scalar, Size
 from pyburnonnx.ir.values import Maps, ShapeArray, Stored, Tensor
 from pyburnonnx.names import identifier
@@ -100,8 +100,6 @@ class Body:
         match node.op:
             case Loop():
                 return self._loop(node, node.op)
-            case CallEach():
-                return self._each(node, node.op)
             case CallInTurn():
                 return self._in_turn(node, node.op)
             case Push(items, item):
@@ -193,7 +191,7 @@ class Body:
         return f"({literals.number(arg, style if style == 'f32' and not math.isfinite(arg) else '')})"
 
     def _use(self, x: Variable, borrow: bool = False) -> str:
-        if isinstance(x, Stored | Submodule | Setting) and (field := self._module.field_of(x)):
+        if isinstance(x, Stored | Method | Setting) and (field := self._module.field_of(x)):
             return field.access + self._reading(x) if isinstance(x, Stored) else field.access
         last = self._scope.consume(x)
         if x in self._nested:
@@ -265,16 +263,6 @@ class Body:
         changed = [(name, value) for name, value in pairs if name != value.strip("()")]
         return f"{grouped([n for n, _ in changed])} = {grouped([v for _, v in changed])};" if changed else ""
 
-    def _each(self, node: Node, op: CallEach) -> str:
-        args, carried, scope = op.inputs, node.defined, self._scope
-        with scope.pinning(carried):
-            lines = [f"let mut {scope.bind(x)} = {value};" for x, value in zip(carried, map(self._argument, args))]
-            names, others = [scope.names[x] for x in carried], args[len(carried) :]
-            with scope.block(Counter(variables(others))):
-                arguments = ", ".join(names + [self._argument(arg) for arg in others])
-        step = f"{grouped(names)} = layer.forward({arguments});"
-        return f"{''.join(lines)} for layer in &{self._use(op.submodule)} {{ {step} }}"
-
     def _access(self, node: Node) -> str:
         field = self._module.field_of(node)
         assert field
@@ -300,7 +288,7 @@ class Body:
                 pushed = {scope.bind(x): scope.names[outputs[k]] for k, x in results.items()}
         receiving = outputs | results
         names = [scope.names[receiving[k]] if k in receiving else "_" for k in range(len(node.outputs))]
-        step = step_of(names, f"{receiver}.{op.submodule.name}({', '.join(arguments)})", pushed)
+        step = step_of(names, f"{receiver}.{op.method.name}({', '.join(arguments)})", pushed)
         return f"{''.join(lines)} for {pattern} in {sequence} {{ {step} }}"
 
     def _carried(self, initial: Variable, x: Variable) -> str:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, TypedDict
-from urllib.parse import unquote
 
 import cbor2
 import numpy as np
@@ -17,7 +16,7 @@ from pyburnonnx.errors import MigrationError, printable
 from pyburnonnx.frontend.tensors import mapped, release
 from pyburnonnx.ir.dtypes import BOOL, F32, Array, DType
 from pyburnonnx.progress import report
-from pyburnonnx.settings import WeightType
+from pyburnonnx.settings import WEIGHTS_LAYOUT, WeightType
 
 MAGIC = 0x4255524E
 FORMAT_VERSION = 1
@@ -39,7 +38,6 @@ def write(
     weights: Mapping[str, Array],
     mark: str,
     flags: str,
-    layout: int,
     precision: WeightType,
     copies: Mapping[str, str] | None = None,
     producer: str = "pyburnonnx",
@@ -61,7 +59,7 @@ def write(
         metadata = {
             "mark": mark,
             "producer": producer,
-            "weights_layout": str(layout),
+            "weights_layout": str(WEIGHTS_LAYOUT),
             "settings": f"flags[{flags}]",
             "checksum": f"{checksum:08x}",
         }
@@ -105,12 +103,6 @@ def read(path: Path) -> Stored:
     except (*NO_HEADER, ValueError, AttributeError) as error:
         raise MigrationError(f"{printable(str(path))} is not a BurnPack file, or it is cut off") from error
     return Stored(tensors, metadata)
-
-
-def flags_in(metadata: Mapping[str, str]) -> list[str]:
-    """The words of the flags that a file records."""
-    flags = metadata.get("settings", "").removeprefix("flags[").removesuffix("]").split(";")
-    return [unquote(word) for flag in flags if flag for word in flag.split(" ", 1)]
 
 
 def _viewed(descriptor: Descriptor, data: memoryview) -> Array:

@@ -1,4 +1,4 @@
-"""The fields of layout 2's structs, and the `new` that takes whatever differs among their instances."""
+"""The fields of the structs, and the `new` that takes whatever differs among their instances."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from pyburnonnx.ir.layers import Conv, ConvTranspose, Layer, Linear
 from pyburnonnx.ir.scalars import Dim, Scalar, Size
 from pyburnonnx.ir.values import Stored, Tensor
 from pyburnonnx.names import KEYWORDS, Unique
-from pyburnonnx.passes.structure.layout_2.members import Instance, Member, Series, Struct, Unit
+from pyburnonnx.passes.structure.members import Instance, Member, Series, Struct, Unit
 from pyburnonnx.targets import literals
 from pyburnonnx.targets.configs import module_of
 from pyburnonnx.targets.target import Target

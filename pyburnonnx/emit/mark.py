@@ -17,7 +17,7 @@ from google.protobuf.message import Message
 from pyburnonnx.frontend.load import Model
 from pyburnonnx.frontend.model import Graph, Operation
 from pyburnonnx.ir.dtypes import Array
-from pyburnonnx.settings import BurnVersion, Settings
+from pyburnonnx.settings import WEIGHTS_LAYOUT, Settings
 
 PREFIX = "onnx-graph:"
 MOST_IN_CODE = 64  # elements; a larger tensor is never written as literals
@@ -36,8 +36,7 @@ CONVERSIONS = {"Cast", "DequantizeLinear", "Identity", "Reshape", "Squeeze", "Tr
 def mark_of(model: Model, settings: Settings) -> str:
     """Of the settings, only those count that can give a key of the weights file another meaning."""
     replaced = [(custom.op, custom.domain, custom.node) for custom in settings.custom_ops]
-    dims = dict(settings.dims) if settings.weights_layout == 1 else {}  # later, fixing a size changes no key
-    choices = [settings.weights_layout, settings.simplify, dims, dict(settings.shapes), replaced]
+    choices = [WEIGHTS_LAYOUT, settings.simplify, {}, dict(settings.shapes), replaced]
     functions = [model.functions[name] for name in sorted(model.functions)]
     description = [choices, functions, _described(model.graph, settings, ChainMap(), count())]
     return PREFIX + _digest(json.dumps(description, sort_keys=True, default=_as_json).encode())
@@ -45,10 +44,7 @@ def mark_of(model: Model, settings: Settings) -> str:
 
 def flags_of(settings: Settings) -> str:
     """The settings that bear on the keys or the sizes, each as a flag that ends with a semicolon. Errors quote them."""
-    is_first = settings.weights_layout == 1
     flags = [
-        *["--burn 0.21"] * (is_first and settings.burn is BurnVersion.V0_21),
-        *["--no-partition"] * (is_first and not settings.partition),
         *["--no-simplify"] * (not settings.simplify),
         *(f"--dim {name}={size}" for name, size in sorted(settings.dims.items())),
         *(f"--shape {name}={','.join(map(str, shape))}" for name, shape in sorted(settings.shapes.items())),

@@ -1,4 +1,4 @@
-"""The structs of layout 2 as Rust. A method reaches any field below its own struct."""
+"""The structs as Rust. A method reaches any field below its own struct."""
 
 from pyburnonnx.emit.constructors import Constructor
 from pyburnonnx.emit.spelling import ELEMENT, Reference
@@ -6,8 +6,8 @@ from pyburnonnx.emit.structs import Function, Struct
 from pyburnonnx.ir.graph import Block, Node, Variable
 from pyburnonnx.ir.modules import IfPresent, Setting
 from pyburnonnx.ir.values import Stored
-from pyburnonnx.passes.structure.layout_2 import members
-from pyburnonnx.passes.structure.layout_2.members import Instance, Layout, Member
+from pyburnonnx.passes.structure import members
+from pyburnonnx.passes.structure.members import Instance, Layout, Member
 from pyburnonnx.targets.target import Target
 
 UNWRAP = '.as_ref().expect("this instance has the layer")'

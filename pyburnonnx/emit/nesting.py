@@ -5,7 +5,7 @@ from collections import Counter
 from pyburnonnx.emit.spelling import Code, Spelling, written
 from pyburnonnx.ir.control import Loop, Push
 from pyburnonnx.ir.graph import Block, Node, Variable, variables
-from pyburnonnx.ir.modules import Call, CallEach, CallInTurn, Setting, Submodule
+from pyburnonnx.ir.modules import Call, CallInTurn, Method, Setting
 from pyburnonnx.ir.scalars import Scalar
 from pyburnonnx.ir.values import Stored
 
@@ -32,7 +32,7 @@ def nested_values(block: Block, spelling: Spelling, module: Code) -> dict[Variab
 
     for node in block.nodes:
         expression = spelling.expressions[node]
-        needs_names = ":ref}" in expression.template or isinstance(node.op, Loop | CallEach | CallInTurn)
+        needs_names = ":ref}" in expression.template or isinstance(node.op, Loop | CallInTurn)
         length = nest([] if needs_names else spelling.operands[node], _length(node, spelling, module))
         if (x := _single_value(node, spelling)) is not None and not (expression.annotated or node.blocks):
             candidates[x] = node, length
@@ -48,9 +48,7 @@ def nested_values(block: Block, spelling: Spelling, module: Code) -> dict[Variab
 
 def _single_value(node: Node, spelling: Spelling) -> Variable | None:
     """The output of a node that is an expression with just that value."""
-    is_expression = (
-        not isinstance(node.op, Loop | CallEach | CallInTurn | Push) and not spelling.expressions[node].gives_array
-    )
+    is_expression = not isinstance(node.op, Loop | CallInTurn | Push) and not spelling.expressions[node].gives_array
     return node.outputs[0] if is_expression and len(node.outputs) == 1 else None
 
 
@@ -60,6 +58,6 @@ def _length(node: Node, spelling: Spelling, module: Code) -> int:
     expression = spelling.expressions[node]
     length = len(expression.template) + (len(field.access) if field else 0)
     for x in spelling.operands[node]:
-        field = module.field_of(x) if isinstance(x, Stored | Submodule | Setting) else None
+        field = module.field_of(x) if isinstance(x, Stored | Method | Setting) else None
         length += len(f"{field.access}.val()") if field else len(x.hint) or 2
     return length + sum(4 * len(array) for array in written(expression) if isinstance(array, list))

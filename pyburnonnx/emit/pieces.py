@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from pyburnonnx.emit.tokens import with_lines_changed
 
@@ -23,7 +23,6 @@ class Pieces:
     helpers: list[str]
     # Public modules that have their own imports, by name. Their items are exported too, where no other has the name.
     modules: dict[str, str]
-    appendices: dict[str, str] = field(default_factory=dict)  # like `additions`, but the same for every model
 
     def joined(self) -> str:
         preamble = _declared(self.crates) + self.imports
@@ -32,7 +31,7 @@ class Pieces:
             for name, code in self.modules.items()
         ]
         own = [self.structs, *self.additions.values(), *modules]
-        return "\n".join([self.header, preamble, *own, *self.helpers, *self.appendices.values()])
+        return "\n".join([self.header, preamble, *own, *self.helpers])
 
     def split(self, name: str) -> dict[str, str]:
         """`NAME.rs` with the structs, and the other files in the folder `NAME`.
@@ -42,7 +41,7 @@ class Pieces:
         crates = _declared([crate for crate in self.crates if crate != "std"])
         helpers = "\n".join([crates + self.imports, *self.helpers])
         files = {"helpers": with_lines_changed(helpers, _shared)} | {
-            file: f"use super::*;\n\n{code}" for file, code in (self.additions | self.appendices).items()
+            file: f"use super::*;\n\n{code}" for file, code in self.additions.items()
         }
         modules = "".join(f"mod {file};\n" for file in sorted(files))
         exporting = [file for file, code in files.items() if re.search("^pub ", code, re.MULTILINE)]

@@ -12,16 +12,13 @@ from pyburnonnx.emit.interface.fields import plain
 from pyburnonnx.emit.interface.module import interface, needs_of_inputs
 from pyburnonnx.emit.methods import structs_of
 from pyburnonnx.emit.pieces import Pieces
-from pyburnonnx.emit.structs import struct_of
 from pyburnonnx.emit.tokens import indented
 from pyburnonnx.errors import UsageError, printable
 from pyburnonnx.ir.dtypes import F32, Array, DType
-from pyburnonnx.ir.layers import Linear
 from pyburnonnx.ir.program import Port, Program
 from pyburnonnx.names import Unique, identifier
-from pyburnonnx.passes.structure.fields import Tree
-from pyburnonnx.passes.structure.layout_2.members import Layout
-from pyburnonnx.settings import VERSION, BurnVersion, LoadStrategy, Settings
+from pyburnonnx.passes.structure.members import Layout
+from pyburnonnx.settings import VERSION, WEIGHTS_LAYOUT, BurnVersion, LoadStrategy, Settings
 from pyburnonnx.targets import literals
 from pyburnonnx.targets.target import Target
 from rust_templates import render
@@ -44,14 +41,10 @@ class Loading:
 
 
 class Source:
-    def __init__(self, program: Program, tree: Tree | Layout, settings: Settings, marking: str | None = None) -> None:
+    def __init__(self, program: Program, tree: Layout, settings: Settings, marking: str | None = None) -> None:
         self._program, self._settings, self._tree = program, settings, tree
         self._target = Target(settings)
-        if isinstance(tree, Layout):
-            self._structs = structs_of(tree, self._target, marking)
-        else:
-            modules = enumerate(tree.modules.values())
-            self._structs = [struct_of(module, self._target, marking, is_root=k == 0) for k, module in modules]
+        self._structs = structs_of(tree, self._target, marking)
         self._forward = self._structs[0].functions[0]
         self.signature = self._forward.signature
 
@@ -85,11 +78,11 @@ class Source:
             (f"Inputs{checked}", _documented(names, self._program.inputs, limits)),
             ("Outputs", _documented([port.name for port in self._program.outputs], self._program.outputs, {})),
         ]
-        wrapper = self._forward if isinstance(self._tree, Layout) and self._tree.is_wrapper else None
-        turns, floats = self._has_oblong_columns(), _float_types(self._weights)
+        wrapper = self._forward if self._tree.is_wrapper else None
+        floats = _float_types(self._weights)
         dtype = floats.pop().name if len(floats) == 1 else None
-        structs = code_of("model.rs.j2", structs=self._structs, ports=ports, wrapper=wrapper, turns=turns, dtype=dtype)
-        additions: dict[str, str] = {}  # in a crate of layout 2, each is a file
+        structs = code_of("model.rs.j2", structs=self._structs, ports=ports, wrapper=wrapper, dtype=dtype)
+        additions: dict[str, str] = {}  # in a crate, each is a file
         if wrapper:
             additions["positional"] = code_of("wrapper.rs.j2", function=wrapper, documented=ports)
         unique, own_loader = Unique([identifier(path.stem) for path in self._settings.includes]), []
@@ -111,15 +104,7 @@ class Source:
             additions=additions,
             helpers=[*helpers, *own_loader, *map(_read_rust, self._settings.includes)],
             modules=modules,
-            # The formatter would run the lines of its macro together.
-            appendices={"columns": render("columns.rs.j2", fields=self._structs[0].fields)} if turns else {},
         )
-
-    def _has_oblong_columns(self) -> bool:
-        """Whether a loaded model has a matrix of another shape than its file has. Burn 0.21 is left to that."""
-        modules = self._tree.modules.values() if isinstance(self._tree, Tree) and not self._target.generic else ()
-        contents = (field.content for module in modules for field in module.fields)
-        return any(isinstance(x, Linear) and x.by_column and len(set(x.weight.shape)) > 1 for x in contents)
 
 
 def _float_types(weights: Mapping[str, Array]) -> set[DType]:
@@ -138,7 +123,6 @@ def loaders_context(name: str, weights: Mapping[str, Array], settings: Settings,
         "name": name,
         "loading": loading,
         "loader": "crate::weights",
-        "layout": settings.weights_layout,
         "only_f32": only_f32(weights),
         "kernels": settings.kernels,
         "is_large": sum(array.nbytes for array in weights.values()) >= LARGE_MODEL,
@@ -147,7 +131,7 @@ def loaders_context(name: str, weights: Mapping[str, Array], settings: Settings,
 
 def loader_text(settings: Settings, loading: Loading) -> str:
     """The module that reads and checks a weights file."""
-    return render("weights.rs.j2", generic=settings.burn is BurnVersion.V0_21, loading=loading)
+    return render("weights.rs.j2", generic=settings.burn is BurnVersion.V0_21, loading=loading, layout=WEIGHTS_LAYOUT)
 
 
 def _read_rust(path: Path) -> str:

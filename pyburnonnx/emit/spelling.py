@@ -6,11 +6,11 @@ from typing import Protocol
 
 from pyburnonnx.ir.control import If, Loop, Once
 from pyburnonnx.ir.graph import Block, Node, Variable, variables
-from pyburnonnx.ir.modules import Call, CallEach, CallInTurn, IfPresent, Method
+from pyburnonnx.ir.modules import Call, CallInTurn, IfPresent
 from pyburnonnx.targets.expression import Expression, Filling, holes, plain_holes
 from pyburnonnx.targets.target import Target
 
-STATEMENTS = (If, Loop, Once, CallEach, CallInTurn, IfPresent)  # the emitter lays these out itself
+STATEMENTS = (If, Loop, Once, CallInTurn, IfPresent)  # the emitter lays these out itself
 ELEMENT = "layer"  # a borrowed element of a list, or content of an optional field
 
 
@@ -29,7 +29,7 @@ class Code(Protocol):
     body: Block
 
     def field_of(self, subject: Node | Variable) -> Reference | None:
-        """The layer that a node calls, or the field that holds a weight, a number or a submodule."""
+        """The layer that a node calls, or the field that holds a weight or a number."""
 
 
 class Spelling:
@@ -56,8 +56,8 @@ class Spelling:
 
 
 def _call(node: Node, receiver: str, target: Target) -> Expression:
-    if isinstance(op := node.op, Call) and isinstance(op.submodule, Method):
-        return Expression(f"{{}}.{op.submodule.name}({plain_holes(len(op.inputs))})", (receiver, *op.inputs))
+    if isinstance(op := node.op, Call):
+        return Expression(f"{{}}.{op.method.name}({plain_holes(len(op.inputs))})", (receiver, *op.inputs))
     expression = target.call_layer(node, receiver)
     is_borrowed = receiver == ELEMENT or receiver.endswith(")")
     return replace(expression, template=expression.template.replace("(&{}, ", "({}, ")) if is_borrowed else expression

@@ -4,16 +4,12 @@ import re
 from dataclasses import dataclass, field
 
 from pyburnonnx.emit.body import Body
-from pyburnonnx.emit.spelling import ELEMENT, Code, Reference
+from pyburnonnx.emit.spelling import ELEMENT, Code
 from pyburnonnx.ir.dtypes import BOOL, F32
-from pyburnonnx.ir.graph import Node, Variable
-from pyburnonnx.ir.modules import Submodule
 from pyburnonnx.ir.scalars import Shape
 from pyburnonnx.ir.values import Stored
 from pyburnonnx.names import KEYWORDS
-from pyburnonnx.passes.structure.fields import Field, Module
 from pyburnonnx.targets import literals
-from pyburnonnx.targets.configs import module_of
 from pyburnonnx.targets.target import Target
 
 # A model's numbers may lie near those of `core::f32::consts`, and must stay as they are.
@@ -36,22 +32,6 @@ def parameter_of(x: Stored, shape: Shape, target: Target) -> tuple[str, str]:
     if dtype := target.narrow_type(x):
         function, options = "$narrow", f"device, {dtype}"
     return f"$Param<{target.type_of(x)}>", f"{function}([{', '.join(map(str, shape or [1]))}], {options})"
-
-
-def declaration_of(member: Field, target: Target) -> Declaration:
-    backend = "<B>" if target.generic else ""
-    match x := member.content:
-        case Submodule() if len(x.instances) > 1:
-            type = f"$Vec<{x.type}{backend}>"
-            initial = f"(0..{len(x.instances)}).map(|_| {x.type}::new(device)).collect()"
-        case Submodule():
-            type, initial = x.type + backend, f"{x.type}::new(device)"
-        case Stored():
-            type, initial = parameter_of(x, x.shape, target)
-        case _:
-            name, config = module_of(x)
-            type, initial = name + backend, f"{config}.init(device)"
-    return Declaration(member.name, target.text(type), target.text(initial))
 
 
 class Function:
@@ -105,19 +85,3 @@ class Struct:
         """What clippy objects to in `new`, whose numbers go to other structs or to private fields."""
         values = (x.initial for x in self.fields + self.settings if "Config::new" not in x.initial)
         return ["clippy::approx_constant"] if any(map(NEAR_CONSTANT.search, values)) else []
-
-
-class _ModuleCode:
-    """The `forward` of a module of layout 1."""
-
-    def __init__(self, module: Module) -> None:
-        self.body, self._module = module.body, module
-
-    def field_of(self, subject: Node | Variable) -> Reference | None:
-        found = self._module.field_of(subject)
-        return Reference(found.name, found.is_meaningful, f"self.{found.name}") if found else None
-
-
-def struct_of(module: Module, target: Target, marking: str | None, is_root: bool) -> Struct:
-    fields = [declaration_of(member, target) for member in module.fields]
-    return Struct(module.name, fields, [Function("forward", _ModuleCode(module), target, marking, is_root)])

@@ -25,11 +25,6 @@ def is_on_hub(location: Path) -> bool:
     return location.parts[:1] == ("hf:",) and not location.exists()
 
 
-def is_single_file(source: ModelSource) -> bool:
-    """Whether it is a model in memory or one file on this machine."""
-    return isinstance(source, ModelProto) or not (is_on_hub(Path(source)) or Path(source).is_dir())
-
-
 def local_file(location: Path) -> Path:
     """Downloads a file that is on the hub."""
     if not is_on_hub(location):
@@ -41,7 +36,7 @@ def local_file(location: Path) -> Path:
 
 def graphs_of(source: ModelSource) -> list[ModelSource]:
     """Downloads those that are on the hub."""
-    if isinstance(source, ModelProto) or is_single_file(source):
+    if isinstance(source, ModelProto) or not (is_on_hub(Path(source)) or Path(source).is_dir()):
         return [source]
     location = Path(source)
     if not is_on_hub(location):

@@ -1,4 +1,4 @@
-"""Submodules, and their calls."""
+"""Methods, and their calls."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,66 +6,44 @@ from typing import Literal
 
 from pyburnonnx.ir.graph import Block, Effect, Node, Op, Variable
 from pyburnonnx.ir.scalars import Scalar
-from pyburnonnx.ir.values import OpenShape, Stored, Vector
+from pyburnonnx.ir.values import OpenShape, Vector
 
 
-class Submodule(Variable):
-    """A struct with a `forward` of its own, and the field that holds one or several of it."""
+class Method(Variable):
+    """One of a struct's functions."""
 
-    def __init__(self, type: str, body: Block, instances: list[dict[Stored, Stored]], hint: str) -> None:
-        super().__init__(hint)
-        self.type = type
-        self.body = body
-        self.instances = instances  # for each, the weights that it has in place of the body's
-        self.scope: tuple[str, ...] = ()  # the path of the exporter's list of modules
+    def __init__(self, struct: str, name: str, body: Block) -> None:
+        super().__init__(name)
+        self.name, self.path, self.body = name, f"{struct}::{name}", body
 
 
 @dataclass(frozen=True, eq=False)
 class Call(Op):
-    submodule: Submodule
-    instance: int
-    inputs: tuple[Variable, ...]
-    via: tuple[Submodule, ...] = ()  # the fields that lead to the submodule's, from the outside in
+    """The field that it goes to is in the layout's tables, so that one node can serve every instance."""
 
-
-@dataclass(frozen=True, eq=False)
-class CallEach(Op):
-    """Calls every instance in turn. The first inputs of each are the results of the one before."""
-
-    submodule: Submodule
+    method: Method
     inputs: tuple[Variable, ...]
 
 
-def callee(node: Node) -> Submodule | None:
-    return node.op.submodule if isinstance(node.op, Call | CallEach | CallInTurn) else None
+def callee(node: Node) -> Method | None:
+    return node.op.method if isinstance(node.op, Call | CallInTurn) else None
 
 
-def every_node(block: Block, seen: set[Submodule] | None = None) -> Iterator[Node]:
-    """The nodes of a module and of its submodules."""
+def every_node(block: Block, seen: set[Method] | None = None) -> Iterator[Node]:
+    """The nodes of a function and of the methods that it calls."""
     seen = set() if seen is None else seen
     for node in block.walk():
         yield node
-        if (submodule := callee(node)) and submodule not in seen:
-            seen.add(submodule)
-            yield from every_node(submodule.body, seen)
+        if (method := callee(node)) and method not in seen:
+            seen.add(method)
+            yield from every_node(method.body, seen)
 
 
 def every_block(root: Block) -> list[Block]:
-    """A module's body, its submodules' bodies, and all blocks inside them."""
+    """A function's body, those of the methods that it calls, and all blocks inside them."""
     nodes = list(every_node(root))
-    bodies = dict.fromkeys(submodule.body for submodule in map(callee, nodes) if submodule)
+    bodies = dict.fromkeys(method.body for method in map(callee, nodes) if method)
     return [root, *bodies, *(block for node in nodes for block in node.blocks)]
-
-
-# Layout 2. The field that a call goes to is in the layout's tables, so that one node can serve every instance.
-
-
-class Method(Submodule):
-    """One of a struct's functions. A `Call` of it names no instance."""
-
-    def __init__(self, struct: str, name: str, body: Block) -> None:
-        super().__init__(f"{struct}::{name}", body, [{}], name)
-        self.name = name
 
 
 class Setting(Scalar):
@@ -79,7 +57,7 @@ class CallInTurn(Op):
     Each output is the last call's result if that is passed on, and otherwise a list of every call's.
     """
 
-    submodule: Method
+    method: Method
     start: int
     stop: int
     length: int | None  # of the list

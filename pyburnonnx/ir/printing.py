@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pyburnonnx.errors import printable
 from pyburnonnx.ir.control import Link
 from pyburnonnx.ir.graph import Argument, Block, Compound, Effect, Node, Op, Variable
-from pyburnonnx.ir.modules import Submodule, callee, every_node
+from pyburnonnx.ir.modules import Method, callee, every_node
 from pyburnonnx.ir.ops import Helper, Source
 from pyburnonnx.ir.scalars import Calculate, Native, Scalar, Size
 from pyburnonnx.ir.values import Stored, Tensor
@@ -17,7 +17,7 @@ def program_text(body: Block) -> str:
     """Each module, with a line for each node. `%` marks a computed value and `@` a stored one."""
     printer = Printer()
     submodules = dict.fromkeys(filter(None, map(callee, every_node(body))))
-    modules = [("Model", body), *((submodule.type, submodule.body) for submodule in submodules)]
+    modules = [("Model", body), *((method.path, method.body) for method in submodules)]
     return "\n".join("".join(f"{printable(line)}\n" for line in printer.block(*module)) for module in modules)
 
 
@@ -60,8 +60,8 @@ class Printer:
 
     def _argument(self, x: Argument) -> str:
         match x:
-            case Submodule():
-                return x.type
+            case Method():
+                return x.path
             case Stored():
                 return self._name(x, f"@{x.constant.name}")
             case Variable():

@@ -7,7 +7,7 @@ from pyburnonnx.ir.control import CheckShape, Dims, If, Link, Loop, Once, Requir
 from pyburnonnx.ir.dtypes import BOOL, F32, DType
 from pyburnonnx.ir.graph import Argument, Block, Effect, Node, Op, Variable, variables
 from pyburnonnx.ir.levels import Dequantize
-from pyburnonnx.ir.modules import Call, CallEach, IfPresent, Setting, Submodule, callee, every_node
+from pyburnonnx.ir.modules import Call, IfPresent, Method, Setting, callee, every_node
 from pyburnonnx.ir.printing import Printer
 from pyburnonnx.ir.scalars import Native, Scalar
 from pyburnonnx.ir.values import Stored, Tensor, Value
@@ -20,7 +20,7 @@ class MalformedGraph(AssertionError):
 def verify(body: Block, after: str) -> None:
     """Raise `MalformedGraph` for the first problem. `after` names the pass that ran last."""
     submodules = dict.fromkeys(filter(None, map(callee, every_node(body))))
-    for block in (body, *(submodule.body for submodule in submodules)):
+    for block in (body, *(method.body for method in submodules)):
         for node, problem in _problems(block, set(), set()):
             raise MalformedGraph(f"after {after}, {problem}: {Printer().node(node) if node else 'in a result'}")
 
@@ -37,7 +37,7 @@ def _problems(block: Block, visible: set[Variable], defined: set[Variable]) -> I
         yield from ((node, problem) for problem in problems)
         for inner in node.blocks:
             yield from _problems(inner, visible, defined)
-        if not isinstance(op, Dims | CheckShape | Call | CallEach):
+        if not isinstance(op, Dims | CheckShape | Call):
             computed_with.update(op.operands())
         own += node.defined
         visible.update(node.defined)
@@ -47,7 +47,7 @@ def _problems(block: Block, visible: set[Variable], defined: set[Variable]) -> I
 
 
 def _undefined(used: Iterable[Variable], visible: set[Variable]) -> Iterator[str]:
-    if any(x not in visible and not isinstance(x, Stored | Submodule | Setting) for x in used):
+    if any(x not in visible and not isinstance(x, Stored | Method | Setting) for x in used):
         yield "a variable is used where it is not defined"
 
 
@@ -124,8 +124,8 @@ def _expected_types(op: Op, node: Node) -> list[Type] | None:
             return list(map(_type, node.blocks[0].results))
         case Loop(_, initial):
             return list(map(_type, initial))
-        case Call(submodule) | CallEach(submodule):
-            return list(map(_type, submodule.body.results))
+        case Call(method):
+            return list(map(_type, method.body.results))
         case Once():
             return list(map(_type, node.blocks[0].results))
         case ops.Helper() | ops.Custom() | ops.QuantizeDynamically() | Dims() | CheckShape():
@@ -187,6 +187,6 @@ def _operands_fit(op: Op, node: Node) -> bool:
             return condition.dtype is DType.BOOL
         case Loop(_, initial):
             return _alike(initial, node.blocks[0].parameters[1:]) and _alike(initial, node.blocks[0].results)
-        case Call(submodule, _, inputs) | CallEach(submodule, inputs):
-            return _alike(inputs, submodule.body.parameters)
+        case Call(method, inputs):
+            return _alike(inputs, method.body.parameters)
     return True

@@ -1,8 +1,7 @@
 """Rewrites a stored weights file for the code that this version generates."""
 
-import shlex
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,14 +11,13 @@ from pyburnonnx.emit.mark import flags_of, joint_mark
 from pyburnonnx.errors import MigrationError, OutputError, printable, quoted
 from pyburnonnx.files import write_files
 from pyburnonnx.ir.dtypes import Array
+from pyburnonnx.migration.advice import how_to_name_the_converter
 from pyburnonnx.migration.converter import OldConverter
 from pyburnonnx.migration.graphs import Weights, migrated
 from pyburnonnx.progress import report
 from pyburnonnx.settings import VERSION, Settings
 from pyburnonnx.several import convert_each
 from pyburnonnx.workbench.crates import module_names
-
-LAST_WITH_LAYOUT_1 = "30c8463"  # a revision, which writes both layouts
 
 
 @dataclass
@@ -34,7 +32,7 @@ def migrate_file(old: Path, files: Sequence[Path], new: Path, command: str | Non
         raise OutputError(f"{printable(str(new))} exists already; name a new file")
     stored = burnpack.read(old)
     if command is None:
-        raise MigrationError(_how_to_name_the_converter(old, stored.metadata))
+        raise MigrationError(how_to_name_the_converter(old, stored.metadata, settings))
     others, weights = dict(stored.tensors), dict[str, Array]()
     conversions = dict(zip(module_names(files), convert_each(files, settings)))
     marks = {module: conversion.weights_mark for module, conversion in conversions.items()}
@@ -52,8 +50,7 @@ def migrate_file(old: Path, files: Sequence[Path], new: Path, command: str | Non
             weights |= {prefix + key: array for key, array in own.items()}
         tensors, copies = sharing.shared(weights | others, with_links=False)
         write = partial(burnpack.write, weights=tensors, copies=copies, mark=mark, flags=flags_of(settings))
-        layout, producer = settings.weights_layout, f"pyburnonnx {VERSION} migrate"
-        write_files({new: partial(write, layout=layout, precision=settings.weights, producer=producer)})
+        write_files({new: partial(write, precision=settings.weights, producer=f"pyburnonnx {VERSION} migrate")})
     return Migration(str(new), len(weights), list(others))
 
 
@@ -90,25 +87,3 @@ def _taken(stored: dict[str, Array], prefix: str, untrained: Weights, file: Path
 def _does_not_fit(file: Path, reason: str) -> MigrationError:
     advice = "give --from the converter that wrote its keys, with the same settings and model"
     return MigrationError(f"{printable(str(file))} does not fit what the old converter writes: {reason}; {advice}")
-
-
-def _how_to_name_the_converter(file: Path, metadata: Mapping[str, str]) -> str:
-    """A file that Burn saved does not say who made its keys."""
-    layout = metadata.get("weights_layout")
-    flags = ["--weights-layout", layout if layout in ("1", "2") else "1", *burnpack.flags_in(metadata)]
-    ours = [
-        "python3 -m venv old-pyburnonnx",
-        f'old-pyburnonnx/bin/pip install "git+REPOSITORY@{LAST_WITH_LAYOUT_1}"   # the git URL of pyburnonnx',
-        f"--from {shlex.quote(shlex.join(['old-pyburnonnx/bin/pyburnonnx', 'convert', *flags]))}",
-    ]
-    theirs = [
-        "cargo install burn-onnx --root old-burn-onnx   # with the --version that you used",
-        "--from old-burn-onnx/bin/onnx2burn",
-    ]
-    ways = {
-        "pyburnonnx": ["Install it, and add the last line to this command:", *ours],
-        "burn-onnx": ["Install it, and add the last line to this command:", *theirs],
-    }
-    unknown = ["For pyburnonnx, with the layout and the settings that you used:", *ours, "For burn-onnx:", *theirs]
-    lines = (printable(x if x.endswith(":") else f"  {x}") for x in ways.get(metadata.get("producer", ""), unknown))
-    return "\n".join([f"to read {printable(str(file))}, migrate needs the converter that wrote its keys.", *lines])

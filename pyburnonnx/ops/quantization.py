@@ -53,17 +53,17 @@ def _is_zero(zero: Value) -> bool:
 
 
 def _stays_quantised(x: Value) -> bool:
-    """In layout 2 that does not depend on the size, so that layers of all sizes have the same fields."""
+    """For a weight that does not depend on the size, so that layers of all sizes have the same fields."""
     if not isinstance(x, Constant):
         return False
-    if builder().settings.weights_layout > 1 and x.learned:
+    if x.learned:
         return x.rank > 1
     return x.array.size > LARGEST_FOLDED
 
 
 def _beside(x: Value, parameter: Value) -> Value:
-    """Layout 2 stores a matrix's scale and zero point with it, also if they are single numbers."""
-    is_matrix = builder().settings.weights_layout > 1 and isinstance(x, Constant) and x.learned and x.rank > 1
+    """A matrix's scale and zero point are stored with it, also if they are single numbers."""
+    is_matrix = isinstance(x, Constant) and x.learned and x.rank > 1
     if is_matrix and isinstance(parameter, Constant) and parameter.size == 1:
         return Constant(parameter.array.reshape([1] * x.rank)).stored
     return parameter
@@ -252,8 +252,8 @@ def qlinear_conv(
     group: int = 1,
     **geometry: Unpack[Geometry],
 ) -> Value:
-    # The kernels sum in integers. Layout 1's keys count the runs all the same, and they are joined later.
-    is_whole = builder().settings.kernels and builder().settings.weights_layout > 1 and _stays_quantised(w)
+    # The kernels sum in integers.
+    is_whole = builder().settings.kernels and _stays_quantised(w)
     sums = _convolve_integers(x, w, x_zero, w_zero, group, geometry, in_runs=not is_whole)
     check.shape("bias", bias, w.shape[0])
     for name, part in {"x_scale": x_scale, "y_scale": y_scale, "y_zero_point": y_zero}.items():

@@ -10,7 +10,6 @@ from typing import Any, Protocol, TypeAlias, TypeVar, Union, get_args, get_origi
 from pyburnonnx.algebra.pointwise import cast, widened
 from pyburnonnx.algebra.ranks import WithKeptAxes
 from pyburnonnx.errors import Refusal, quoted
-from pyburnonnx.ir.builder import builder
 from pyburnonnx.ir.dtypes import F32
 from pyburnonnx.ir.values import AnyValue, Constant, Value
 
@@ -99,10 +98,10 @@ class Operator:
                 yield f"attribute {quoted(name)} has the wrong type"
 
     def _widened(self, x: Value, position: int) -> Value:
-        """Keys depend on this: a small constant is stored in f32, and layout 1 counts the casts."""
+        """Keys depend on this: a small constant is stored in f32."""
         is_large = any(p.name in self.large for p in self.parameters[position : position + 1])
         wide = widened(x)
-        return x if is_large and builder().settings.weights_layout > 1 and not isinstance(wide, Constant) else wide
+        return x if is_large and not isinstance(wide, Constant) else wide
 
     def __call__(self, inputs: Values, attributes: Mapping[str, object], site: Site) -> Values:
         while inputs and inputs[-1] is None:

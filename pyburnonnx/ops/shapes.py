@@ -5,7 +5,7 @@ import re
 from pyburnonnx.algebra import creation, movement
 from pyburnonnx.algebra.homes import call, ints, item, on_host
 from pyburnonnx.algebra.pointwise import cast, equal
-from pyburnonnx.algebra.ranks import KeptAxis, WithKeptAxes, exclude
+from pyburnonnx.algebra.ranks import KeptAxis, WithKeptAxes
 from pyburnonnx.errors import Refusal, quoted
 from pyburnonnx.ir import assumptions, sizes
 from pyburnonnx.ir.builder import builder
@@ -37,7 +37,7 @@ def _shape_of_cache(x: Value) -> Shape:
     A model sizes its mask by the first cache. If that layer knew them to be equal, its code would differ from the rest.
     """
     is_cache = isinstance(x, Tensor) and not x.producer and not isinstance(x, Stored) and CACHE.search(x.hint)
-    if builder().settings.weights_layout == 1 or not (is_cache and isinstance(x, Tensor)):
+    if not (is_cache and isinstance(x, Tensor)):
         return x.shape
     lengths = [Scalar(hint=str(dim)) if axis and isinstance(dim, Size) else None for axis, dim in enumerate(x.shape)]
     if not any(lengths):
@@ -97,9 +97,6 @@ def squeeze(x: Value, axes: Value | None = None, *, site: Site) -> Value | WithK
             size = "a computed size" if "?" in str(dim) else f"size {quoted(str(dim))}"
             case = f"{size} is 1, because Squeeze then drops that axis from {quoted(site.outputs[0])}"
             kept[axis] = KeptAxis(not_one, case, SQUEEZED_AWAY, dim)
-            # The number of nodes decides the keys of layout 1, so its check stays.
-            if builder().settings.weights_layout == 1:
-                exclude(kept.pop(axis))
     return WithKeptAxes(movement.reshape(x, shape), kept) if kept else movement.reshape(x, shape)
 
 

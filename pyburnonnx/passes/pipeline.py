@@ -23,19 +23,14 @@ from pyburnonnx.passes.simplify.near_misses import near_misses
 from pyburnonnx.passes.simplify.once import can_keep_decoded, decode_once
 from pyburnonnx.passes.simplify.recurrences import fuse_recurrences
 from pyburnonnx.passes.simplify.selection import shorten_selections
-from pyburnonnx.passes.simplify.shortcuts import take_shortcuts
-from pyburnonnx.passes.structure import weights
-from pyburnonnx.passes.structure.fields import Tree
-from pyburnonnx.passes.structure.layout import store_by_column
-from pyburnonnx.passes.structure.layout_2 import rules as layout_2_rules
-from pyburnonnx.passes.structure.layout_2.members import Layout
-from pyburnonnx.passes.structure.layout_2.methods import make_methods, split_long_functions, structs_of_one_direction
-from pyburnonnx.passes.structure.layout_2.ports import group_ports
-from pyburnonnx.passes.structure.layout_2.structs import find_structs
-from pyburnonnx.passes.structure.modules import Modules
-from pyburnonnx.passes.structure.partition import partition
-from pyburnonnx.passes.structure.repeats import fold_repeats
+from pyburnonnx.passes.structure import weights, zero_points
+from pyburnonnx.passes.structure.members import Layout
+from pyburnonnx.passes.structure.methods import make_methods, structs_inside_forests, structs_of_one_direction
+from pyburnonnx.passes.structure.partition import split_long_functions
+from pyburnonnx.passes.structure.ports import group_ports
+from pyburnonnx.passes.structure.projections import store_by_column
 from pyburnonnx.passes.structure.schedule import schedule
+from pyburnonnx.passes.structure.structs import find_structs
 from pyburnonnx.settings import Settings
 
 
@@ -62,8 +57,6 @@ def optimise(body: Block, settings: Settings) -> Findings:
             clean_up()
 
     _check(body, "tracing")
-    if settings.weights_layout == 1:
-        weights.round_all_or_none(body)
     clean_up()
     with building(settings):
         rewrite(weights.BIASES)
@@ -74,8 +67,7 @@ def optimise(body: Block, settings: Settings) -> Findings:
             rewrite(attention.HEADS)
             rewrite(weights.tie_weights(body))
             rewrite(weights.RULES)
-        if settings.weights_layout > 1:
-            rewrite(layout_2_rules.RULES)
+        rewrite(zero_points.RULES)
     remove_dead_code(body)
     _check(body, "removing unused sizes")
     if settings.simplify:
@@ -86,9 +78,9 @@ def optimise(body: Block, settings: Settings) -> Findings:
     return findings
 
 
-def structure(body: Block, settings: Settings) -> Tree | Layout:
+def structure(body: Block, settings: Settings) -> Layout:
     """Make the tree of modules, which fixes every key."""
-    tree = _layout_1(body, settings) if settings.weights_layout == 1 else _layout_2(body, settings)
+    tree = _structs_and_methods(body, settings)
     with building(settings):
         for block in every_block(body):
             spell_out_infinities(block)
@@ -103,13 +95,13 @@ def structure(body: Block, settings: Settings) -> Tree | Layout:
     return tree
 
 
-def _layout_2(body: Block, settings: Settings) -> Layout:
+def _structs_and_methods(body: Block, settings: Settings) -> Layout:
     layout = Layout(body)
     find_structs(layout)
-    halves = structs_of_one_direction(layout)
+    halves, tables = structs_of_one_direction(layout), structs_inside_forests(layout)
     for struct in layout.structs[:-1]:
         # Across a call, the kernels neither fuse steps into a quantised product, nor run two directions at once.
-        if not (settings.kernels and (struct.is_one_product or struct in halves)):
+        if struct not in tables and not (settings.kernels and (struct.is_one_product or struct in halves)):
             make_methods(struct, layout)
             _check(body, "making methods")
     remove_dead_code(body)
@@ -124,21 +116,7 @@ def _layout_2(body: Block, settings: Settings) -> Layout:
     return layout
 
 
-def _layout_1(body: Block, settings: Settings) -> Tree:
-    if settings.partition:
-        modules = Modules(body, settings)
-        if settings.simplify:
-            fold_repeats(body, modules)
-            _check(body, "folding repeats")
-        partition(body, modules)
-        _check(body, "partitioning")
-    tree = Tree(body, settings)
-    take_shortcuts(tree)
-    _check(body, "taking shortcuts")
-    return tree
-
-
-def fuse(body: Block, tree: Tree | Layout, settings: Settings, growing: Container[Likeness] = ()) -> None:
+def fuse(body: Block, tree: Layout, settings: Settings, growing: Container[Likeness] = ()) -> None:
     """Prepare for the kernels. These passes work inside one module, so they move no key."""
     with building(settings):
         for block in every_block(body):

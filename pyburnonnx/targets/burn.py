@@ -6,13 +6,11 @@ from functools import singledispatch
 from pyburnonnx.ir import control, layers, ops, sizes
 from pyburnonnx.ir.dtypes import BOOL
 from pyburnonnx.ir.graph import Op
-from pyburnonnx.ir.modules import Call as CallOfModule
 from pyburnonnx.ir.modules import CheckItems, ItemDims, Unpack
 from pyburnonnx.ir.scalars import Calculate
 from pyburnonnx.ir.values import Tensor
-from pyburnonnx.names import identifier
 from pyburnonnx.targets import calls, helpers, lists, resize, scalars, strings
-from pyburnonnx.targets.expression import Expression, Filling, Outputs, arrays, plain_holes, rust
+from pyburnonnx.targets.expression import Expression, Outputs, arrays, rust
 
 OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 COMPARISONS = {"equal", "lower", "lower_equal", "greater", "greater_equal"}
@@ -215,15 +213,6 @@ def _(op: control.Require, outputs: Outputs) -> Expression:
 def _(op: control.CheckShape, outputs: Outputs) -> Expression:
     name = re.sub(r"[^A-Za-z0-9_./:-]", "_", op.input)[:80]
     return rust(f'assert_eq!({{:ref}}.dims(), {{}}, "input `{name}` has the wrong shape")', op.x, [*op.shape])
-
-
-@spell.register
-def _(op: CallOfModule, outputs: Outputs) -> Expression:
-    index = f"[{op.instance}]" if len(op.submodule.instances) > 1 else ""
-    inputs: list[Filling] = [*op.inputs]
-    outermost, *inner = *op.via, op.submodule
-    path = "".join(f".{identifier(submodule.hint)}" for submodule in inner)
-    return rust(f"{{}}{path}{index}.forward({plain_holes(len(inputs))})", outermost, *inputs)
 
 
 def call_layer(op: Op, field: str) -> Expression:

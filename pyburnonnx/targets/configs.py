@@ -11,9 +11,8 @@ from pyburnonnx.ir.scalars import Dim
 def module_of(layer: layers.Layer) -> tuple[str, str]:
     """The name of its type, and its config."""
     match layer:
-        case layers.Linear(_, weight, bias, by_column):
+        case layers.Linear(_, weight, bias):
             name, arguments, options = "Linear", _listed(weight.shape), _bias(bias)
-            options += ".with_layout($LinearLayout::Col)" if by_column else ""
         case layers.Conv() | layers.ConvTranspose():
             name, arguments, options = _convolution(layer)
         case layers.LayerNorm(_, gamma, beta, epsilon):

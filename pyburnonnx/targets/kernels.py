@@ -93,7 +93,7 @@ def _at_once(op: Op) -> Expression | None:
             return rust("$kernels::attend_before({}, {}, {}, {}, {})", op.query, op.key, op.value, op.ends, op.scale)
         case ops.Append(parts, axis):
             return rust("$kernels::append($vec!{}, {})", [*parts], axis)
-        case ops.Helper("append_at" | "append_zeros" | "gather_entries" | "rotary" as function, inputs):
+        case ops.Helper("rotary" as function, inputs):
             return rust(f"$kernels::{function}({plain_holes(len(inputs))})", *inputs)
         case ops.UpdateCache():
             return rust("$update_cache({}, {}, {}, {}, $kernels::append)", *op.arguments)

@@ -25,8 +25,8 @@ def trace(model: Model, settings: Settings) -> Program:
     check_settings(model.graph, settings)
     check_expanded_size(model)
     settings = replace(settings, dims=resolved_dims(model.graph, settings))
-    # Folding fixed sizes into constants would change the weights, and from layout 2 on no key depends on them.
-    if settings.weights_layout > 1 and (program := _with_open_sizes(model, settings, guessing=False)):
+    # Folding fixed sizes into constants would change the weights, and no key may depend on them.
+    if program := _with_open_sizes(model, settings, guessing=False):
         return program
     try:
         return _traced(model, settings)[0]

@@ -67,7 +67,7 @@ class Tracer:
     def _graph(self, graph: Graph, inputs: Sequence[Traced], values: Scope, inline: bool = False) -> Sequence[Traced]:
         """An `inline` graph is traced into the block of the node that holds it."""
         values.update(zip((port.name for port in graph.inputs), inputs))
-        trained = trained_numbers(graph) if builder().settings.weights_layout > 1 else set()
+        trained = trained_numbers(graph)
         for name, array in graph.initializers.items():
             x = self._constant(array, name)
             # As a constant, a single number would be written into the code.

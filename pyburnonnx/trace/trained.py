@@ -1,6 +1,6 @@
 """Tells the one-element weights that training has set from the numbers in a formula, which files store alike.
 
-From layout 2 on, the first kind is a parameter. So this file decides keys, and may not change.
+The first kind is a parameter. So this file decides keys, and may not change.
 """
 
 import re

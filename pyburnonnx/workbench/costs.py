@@ -15,7 +15,7 @@ from pyburnonnx.ir.program import Program
 from pyburnonnx.ir.scalars import Calculate, Dim, Scalar, Size, polynomial, product, terms
 from pyburnonnx.ir.values import Tensor
 from pyburnonnx.passes.pipeline import optimise
-from pyburnonnx.settings import NEWEST_LAYOUT, Settings
+from pyburnonnx.settings import Settings
 from pyburnonnx.trace.program import trace
 from pyburnonnx.workbench.memory import peak_bytes
 
@@ -29,12 +29,10 @@ class Costs:
 def costs_of(model: Model, program: Program, settings: Settings) -> Costs:
     """`program` is the model's under `settings`, before it is split into modules.
 
-    The costs are those in the newest layout, so that they do not depend on how the model was named. That layout only
-    checks the sizes that `dims` fixes, but it computes with those of `shapes`.
+    A conversion only checks the sizes that `dims` fixes, but it computes with those of `shapes`.
     """
-    if settings.dims or settings.weights_layout != NEWEST_LAYOUT:
-        shapes = {port.name: port.shape for port in program.inputs if settings.dims}
-        fixed = replace(settings, weights_layout=NEWEST_LAYOUT, dims={}, shapes={**settings.shapes, **shapes})
+    if settings.dims:
+        fixed = replace(settings, dims={}, shapes={**settings.shapes, **{x.name: x.shape for x in program.inputs}})
         with suppress(InvalidModelError, UnsupportedModelError):  # the sizes may be wrong for a branch
             program = trace(model, fixed)
             optimise(program.body, fixed)

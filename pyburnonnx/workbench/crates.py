@@ -8,7 +8,6 @@ from pathlib import Path
 
 from onnx import ModelProto
 
-from pyburnonnx.advice import suggest_layout_2
 from pyburnonnx.compiler import Conversion
 from pyburnonnx.emit import burnpack, sharing
 from pyburnonnx.emit.mark import flags_of, joint_mark
@@ -72,10 +71,8 @@ class Graph:
     recording: Recording
 
 
-def write_crate(
-    recipe: Recipe, folder: Path, name: str | None = None, force: bool = False, advise: bool = False
-) -> Crate:
-    """The folder may hold an earlier crate of ours, but no other. `advise` allows a note on the weights layout."""
+def write_crate(recipe: Recipe, folder: Path, name: str | None = None, force: bool = False) -> Crate:
+    """The folder may hold an earlier crate of ours, but no other."""
     manifest, settings = folder / MANIFEST, recipe.settings
     has_records = any((folder / record).is_file() for record in (LEDGER, RECIPE))
     if manifest.is_file() and not (has_records or STAMP.encode() in manifest.read_bytes()):
@@ -118,8 +115,6 @@ def write_crate(
     changes.contents |= project.admitting(folder.resolve(), settings.kernels) if project else {}
     ledger.close()
     changes.apply(force)
-    if advise:
-        suggest_layout_2(graphs[0].conversion)
     modules = [graph.module for graph in graphs] if several else []
     weaknesses = [weakness for graph in graphs for weakness in graph.recording.weaknesses]
     return Crate(
@@ -135,19 +130,14 @@ def _generated(
     conversions, recorder = convert_each(sources, settings), Recorder()
     recordings = map(recorder.graph, sources, conversions, (sets[0] for sets in given_inputs(inputs, conversions)))
     graphs = list(map(Graph, module_names(sources), conversions, recordings))
-    is_split = len(graphs) > 1 or settings.weights_layout > 1
-    files = _split_model(graphs, settings) if is_split else _whole_model(conversions[0])
+    files = _model_files(graphs, settings)
     files |= {f"examples/recorded/{file}": data for file, data in recorder.files.items()}
     if saved := recipe.saved_inputs():
         files[SAVED_INPUTS] = saved
     return graphs, files
 
 
-def _whole_model(conversion: Conversion) -> dict[str, Content]:
-    return {"src/model.rs": conversion.rust(DEFAULT_PATH, '"../model.bpk"'), "model.bpk": conversion.weights()}
-
-
-def _split_model(graphs: list[Graph], settings: Settings) -> dict[str, Content]:
+def _model_files(graphs: list[Graph], settings: Settings) -> dict[str, Content]:
     """A folder of Rust for each graph, and one weights file in which no weight repeats."""
     several, has_loaders = len(graphs) > 1, settings.load_strategy is not LoadStrategy.NONE
     marks = {graph.module: graph.conversion.weights_mark for graph in graphs}
@@ -171,7 +161,7 @@ def _weights_file(weights: Mapping[str, Array], mark: str, settings: Settings) -
     if settings.weights is not WeightType.F32 and not only_f32(weights):
         raise UsageError("only a model whose float weights are all f32 can store them in another type")
     stored, copies = sharing.shared(weights, with_links=settings.load_strategy is not LoadStrategy.NONE)
-    write = partial(burnpack.write, mark=mark, flags=flags_of(settings), layout=settings.weights_layout)
+    write = partial(burnpack.write, mark=mark, flags=flags_of(settings))
     return partial(write, weights=stored, copies=copies, precision=settings.weights)
 
 

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from pyburnonnx.compiler import Conversion, convert
-from pyburnonnx.emit.structs import declaration_of
+from pyburnonnx.emit.structs import parameter_of
 from pyburnonnx.errors import Blocker, UnsupportedModelError
 from pyburnonnx.frontend.load import ModelSource, load
 from pyburnonnx.frontend.model import Graph
-from pyburnonnx.ir.modules import Submodule
 from pyburnonnx.ir.program import Program
-from pyburnonnx.passes.structure.fields import Field, Module, Tree
-from pyburnonnx.passes.structure.layout_2.members import Instance, Member, Series, Unit
+from pyburnonnx.ir.values import Stored
+from pyburnonnx.passes.structure.members import Instance, Member, Series, Unit
 from pyburnonnx.settings import Settings
+from pyburnonnx.targets.configs import module_of
 from pyburnonnx.targets.target import Target
 from pyburnonnx.workbench.costs import costs_of
 
@@ -85,8 +85,7 @@ def _describe(conversion: Conversion, result: Inspection) -> None:
     result.state = {inputs[x.input]: None if x.output is None else outputs[x.output] for x in carried}
     result.fusions, result.missed_fusions = dict(conversion.findings.made.most_common()), conversion.findings.missed
     result.read_backs, result.rust = conversion.read_backs(), conversion.rust()
-    tree = conversion.tree
-    result.modules = _part("model", tree.root, 1, tree) if isinstance(tree, Tree) else _member_part("model", tree.model)
+    result.modules = _part("model", conversion.tree.model)
 
 
 def _graphs(graph: Graph) -> Iterator[Graph]:
@@ -96,23 +95,14 @@ def _graphs(graph: Graph) -> Iterator[Graph]:
             yield from _graphs(subgraph)
 
 
-def _part(name: str, module: Module, instances: int, tree: Tree) -> Part:
-    parts, target = [], Target(Settings())
-    for member in module.fields:
-        if isinstance(inner := member.content, Submodule):
-            parts.append(_part(member.name, tree.modules[inner.type], len(inner.instances), tree))
-        else:
-            parameters = sum(x.constant.array.size for x in member.weights.values())
-            parts.append(Part(member.name, declaration_of(member, target).type, parameters))
-    return Part(name, module.name, instances * sum(part.parameters for part in parts), instances, parts)
-
-
-def _member_part(name: str, member: Member) -> Part:
+def _part(name: str, member: Member) -> Part:
     parameters = sum(array.size for _, array in member.weights())
     if isinstance(member, Unit):
-        return Part(name, declaration_of(Field(member.content, {}, (), name), Target(Settings())).type, parameters)
+        x, target = member.content, Target(Settings())
+        type = parameter_of(x, x.shape, target)[0] if isinstance(x, Stored) else module_of(x)[0]
+        return Part(name, target.text(type), parameters)
     instances = member.items if isinstance(member, Series) else [member]
     first = instances[0]
     assert isinstance(first, Instance)
-    parts = [_member_part(str(inner.step), inner) for inner in first.members.values()]
+    parts = [_part(str(inner.step), inner) for inner in first.members.values()]
     return Part(name, first.struct.name, parameters, len(instances), parts)

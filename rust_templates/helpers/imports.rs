@@ -11,7 +11,7 @@ use burn::nn::conv::{ConvTranspose1d, ConvTranspose1dConfig, ConvTranspose2d};
 use burn::nn::conv::{ConvTranspose2dConfig, ConvTranspose3d, ConvTranspose3dConfig};
 use burn::nn::{BatchNorm, BatchNormConfig, GroupNorm, GroupNormConfig, InstanceNorm};
 use burn::nn::{InstanceNormConfig, LayerNorm, LayerNormConfig, Linear, LinearConfig, PRelu};
-use burn::nn::{LinearLayout, PReluConfig, PaddingConfig1d, PaddingConfig2d, PaddingConfig3d};
+use burn::nn::{PReluConfig, PaddingConfig1d, PaddingConfig2d, PaddingConfig3d};
 use burn::tensor::activation::{elu, gelu, leaky_relu, log_softmax, prelu, relu, sigmoid};
 use burn::tensor::activation::{hard_sigmoid, silu, softmax};
 use burn::tensor::kind::{Basic, Numeric};

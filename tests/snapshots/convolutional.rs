@@ -64,8 +64,7 @@ impl Model {
 #[allow(dead_code)]
 impl Model {
     const WEIGHTS: weights_file::Expected = weights_file::Expected {
-        mark: "onnx-graph:d588e7ebdcdd0065",
-        layout: "1",
+        mark: "onnx-graph:cf559499697d58f0",
         flags: "",
         prefix: "",
         widen: true,
@@ -295,6 +294,7 @@ fn keeping_type<M: Module>(model: M, dtype: burn::tensor::DType) -> M {
 }
 
 /// Where a file lay when this one was compiled. `file!()` may start at the root of a workspace above the package.
+#[allow(clippy::join_absolute_paths)]
 fn beside_this_file(name: &str) -> std::path::PathBuf {
     let package = std::path::Path::new(option_env!("CARGO_MANIFEST_DIR").unwrap_or_default());
     let under = |root: &std::path::Path| root.join(file!()).with_file_name(name);
@@ -323,7 +323,6 @@ mod weights_file {
     pub struct Expected {
         /// A digest of the ONNX graph.
         pub mark: &'static str,
-        pub layout: &'static str,
         /// The settings that bear on keys or sizes.
         pub flags: &'static str,
         /// Of the module's keys in a file of several graphs.
@@ -366,10 +365,10 @@ mod weights_file {
 
         /// Gives the likely cause, should the keys not fit.
         fn check<'a>(&self, recorded: impl Fn(&str) -> Option<&'a str>, checksum: u32) -> Result<String, String> {
-            let Self { layout, flags, .. } = *self;
-            if let Some(stored) = recorded("weights_layout").filter(|&stored| stored != layout) {
-                let problem = format!("the file has weights layout {stored} and the code has layout {layout}");
-                return Err(format!("{problem}; convert the model with --weights-layout {stored}"));
+            const MIGRATE: &str = "`pyburnonnx migrate OLD.bpk MODEL NEW.bpk` carries it over";
+            let flags = self.flags;
+            if let Some(stored) = recorded("weights_layout").filter(|&stored| stored != "2") {
+                return Err(format!("the file has weights layout {stored} and the code has layout 2; {MIGRATE}"));
             }
             let only_in = |side: &str, own: &str, other: &str| {
                 let flags = own.split_terminator(';').filter(|&flag| other.split(';').all(|x| x != flag));
@@ -378,8 +377,8 @@ mod weights_file {
             let cause = match recorded("settings").and_then(|text| text.strip_prefix("flags[")?.strip_suffix(']')) {
                 Some(stored) => only_in("file", stored, flags) + &only_in("code", flags, stored),
                 None => {
-                    let own = format!("; the code was converted with {}--weights-layout {layout}", flags.replace(';', " "));
-                    own + "; convert it with the settings that the file was saved from, such as --dim"
+                    let own = if flags.is_empty() { "no flags".into() } else { flags.trim_end_matches(';').replace(';', " ") };
+                    format!("; the code was converted with {own}, and the file may be from other settings or an earlier converter; {MIGRATE}")
                 }
             };
             if recorded("mark").is_some_and(|mark| mark != self.mark) {

@@ -10,28 +10,28 @@ use burn::tensor::module::max_pool2d;
 
 #[derive(Module, Debug)]
 pub struct Model<B: Backend> {
-    pub conv2d1: Conv2d<B>,
-    pub batchnormalization1: BatchNorm<B>,
-    pub conv2d2: Conv2d<B>,
-    pub linear1: Linear<B>,
+    pub stem: Conv2d<B>,
+    pub batch_norm1: BatchNorm<B>,
+    pub depthwise: Conv2d<B>,
+    pub head: Linear<B>,
 }
 
 impl<B: Backend> Model<B> {
     /// A model whose weights are not loaded yet.
     pub fn new(device: &B::Device) -> Self {
         let model = Self {
-            conv2d1: Conv2dConfig::new([3, 8], [3, 3])
+            stem: Conv2dConfig::new([3, 8], [3, 3])
                 .with_stride([2, 2])
                 .with_padding(PaddingConfig2d::Explicit(1, 1, 1, 1))
                 .with_bias(false)
                 .init(device),
-            batchnormalization1: BatchNormConfig::new(8).init(device),
-            conv2d2: Conv2dConfig::new([8, 8], [3, 3])
+            batch_norm1: BatchNormConfig::new(8).init(device),
+            depthwise: Conv2dConfig::new([8, 8], [3, 3])
                 .with_padding(PaddingConfig2d::Explicit(1, 1, 1, 1))
                 .with_groups(8)
                 .with_bias(false)
                 .init(device),
-            linear1: LinearConfig::new(8, 5).init(device),
+            head: LinearConfig::new(8, 5).init(device),
         };
         keeping_type(model, burn::tensor::DType::F32)
     }
@@ -46,15 +46,15 @@ impl<B: Backend> Model<B> {
         assert_eq!(
             image.dims(), [batch, 3, height, width], "input `image` has the wrong shape"
         );
-        let size = height.div_ceil(2);
-        let size_2 = width.div_ceil(2);
-        let x = relu(self.batchnormalization1.forward(self.conv2d1.forward(image)));
-        let x = hard_swish(self.conv2d2.forward(x.clone())) + x;
-        let size = size / 2;
-        let size_2 = size_2 / 2;
+        let x = relu(self.batch_norm1.forward(self.stem.forward(image)));
+        let x = hard_swish(self.depthwise.forward(x.clone())) + x;
         let x = max_pool2d(x, [2, 2], [2, 2], [0, 0], [1, 1], false);
+        let size = height.div_ceil(2);
+        let size = size / 2;
+        let size_2 = width.div_ceil(2);
+        let size_2 = size_2 / 2;
         let x = x.reshaped([batch, 8, size * size_2]).mean_dim(2);
-        self.linear1.forward(x.squeeze_dim::<2>(2))
+        self.head.forward(x.squeeze_dim::<2>(2))
     }
 }
 

@@ -16,14 +16,14 @@ use burn_store::burn_pack::Error as PackError;
 
 #[derive(Module, Debug)]
 pub struct Model {
-    pub blocks: Vec<Block>,
+    pub layers: Vec<Layer>,
 }
 
 impl Model {
     /// A model whose weights are not loaded yet.
     pub fn new(device: &Device) -> Self {
         let model = Self {
-            blocks: (0..3).map(|_| Block::new(device)).collect(),
+            layers: (0..3).map(|_| Layer::new(device)).collect(),
         };
         keeping_type(model, burn::tensor::DType::F32)
     }
@@ -36,16 +36,16 @@ impl Model {
     pub fn forward(&self, x0: Tensor<3>) -> Tensor<3> {
         let [batch, seq, _] = x0.dims();
         assert_eq!(x0.dims(), [batch, seq, 16], "input `x0` has the wrong shape");
-        let mut x3 = x0;
-        for layer in &self.blocks {
-            x3 = layer.forward(x3);
+        let mut x0 = x0;
+        for layer in &self.layers {
+            x0 = layer.forward(x0);
         }
-        x3
+        x0
     }
 }
 
 #[derive(Module, Debug)]
-pub struct Block {
+pub struct Layer {
     pub query: Linear,
     pub key: Linear,
     pub value: Linear,
@@ -53,7 +53,7 @@ pub struct Block {
     pub norm: LayerNorm,
 }
 
-impl Block {
+impl Layer {
     pub fn new(device: &Device) -> Self {
         Self {
             query: LinearConfig::new(16, 16).init(device),
@@ -64,17 +64,17 @@ impl Block {
         }
     }
 
-    pub fn forward(&self, x0: Tensor<3>) -> Tensor<3> {
-        let x = split_heads(project(&self.query, x0.clone()), 2);
-        let value = split_heads(project(&self.value, x0.clone()), 2);
-        let x = attend(
-            x,
-            split_heads(project(&self.key, x0.clone()), 2),
+    pub fn forward(&self, x: Tensor<3>) -> Tensor<3> {
+        let query = split_heads(project(&self.query, x.clone()), 2);
+        let value = split_heads(project(&self.value, x.clone()), 2);
+        let context = attend(
+            query,
+            split_heads(project(&self.key, x.clone()), 2),
             value,
             None,
             0.35355338,
         );
-        let x = gelu_erf(project(&self.output, merge_heads(x))) + x0;
+        let x = gelu_erf(project(&self.output, merge_heads(context))) + x;
         self.norm.forward(x)
     }
 }
@@ -82,8 +82,7 @@ impl Block {
 #[allow(dead_code)]
 impl Model {
     const WEIGHTS: weights_file::Expected = weights_file::Expected {
-        mark: "onnx-graph:3c1cd94c14f8bf2d",
-        layout: "1",
+        mark: "onnx-graph:11a8f8bcb0cb4f33",
         flags: "",
         prefix: "",
         widen: true,
@@ -351,6 +350,7 @@ fn keeping_type<M: Module>(model: M, dtype: burn::tensor::DType) -> M {
 }
 
 /// Where a file lay when this one was compiled. `file!()` may start at the root of a workspace above the package.
+#[allow(clippy::join_absolute_paths)]
 fn beside_this_file(name: &str) -> std::path::PathBuf {
     let package = std::path::Path::new(option_env!("CARGO_MANIFEST_DIR").unwrap_or_default());
     let under = |root: &std::path::Path| root.join(file!()).with_file_name(name);
@@ -379,7 +379,6 @@ mod weights_file {
     pub struct Expected {
         /// A digest of the ONNX graph.
         pub mark: &'static str,
-        pub layout: &'static str,
         /// The settings that bear on keys or sizes.
         pub flags: &'static str,
         /// Of the module's keys in a file of several graphs.
@@ -422,10 +421,10 @@ mod weights_file {
 
         /// Gives the likely cause, should the keys not fit.
         fn check<'a>(&self, recorded: impl Fn(&str) -> Option<&'a str>, checksum: u32) -> Result<String, String> {
-            let Self { layout, flags, .. } = *self;
-            if let Some(stored) = recorded("weights_layout").filter(|&stored| stored != layout) {
-                let problem = format!("the file has weights layout {stored} and the code has layout {layout}");
-                return Err(format!("{problem}; convert the model with --weights-layout {stored}"));
+            const MIGRATE: &str = "`pyburnonnx migrate OLD.bpk MODEL NEW.bpk` carries it over";
+            let flags = self.flags;
+            if let Some(stored) = recorded("weights_layout").filter(|&stored| stored != "2") {
+                return Err(format!("the file has weights layout {stored} and the code has layout 2; {MIGRATE}"));
             }
             let only_in = |side: &str, own: &str, other: &str| {
                 let flags = own.split_terminator(';').filter(|&flag| other.split(';').all(|x| x != flag));
@@ -434,8 +433,8 @@ mod weights_file {
             let cause = match recorded("settings").and_then(|text| text.strip_prefix("flags[")?.strip_suffix(']')) {
                 Some(stored) => only_in("file", stored, flags) + &only_in("code", flags, stored),
                 None => {
-                    let own = format!("; the code was converted with {}--weights-layout {layout}", flags.replace(';', " "));
-                    own + "; convert it with the settings that the file was saved from, such as --dim"
+                    let own = if flags.is_empty() { "no flags".into() } else { flags.trim_end_matches(';').replace(';', " ") };
+                    format!("; the code was converted with {own}, and the file may be from other settings or an earlier converter; {MIGRATE}")
                 }
             };
             if recorded("mark").is_some_and(|mark| mark != self.mark) {

@@ -31,7 +31,7 @@ def weights_of(model):
 
 def save(weights, path, **options):
     with path.open("wb") as file:
-        options = {"mark": "old", "flags": "", "layout": 1, "precision": WeightType.F32, "producer": "burn"} | options
+        options = {"mark": "old", "flags": "", "precision": WeightType.F32, "producer": "burn"} | options
         burnpack.write(file, weights, **options)
     return path
 

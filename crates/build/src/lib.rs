@@ -113,7 +113,7 @@ impl ModelGen {
         self.option("weights", dtype)
     }
 
-    /// Keeps to this layout of the weights file. By default a local file has layout 1, and any other input 2.
+    /// Fails the build unless pyburnonnx writes this layout of the weights file.
     pub fn weights_layout(&mut self, number: u32) -> &mut Self {
         self.option("weights-layout", &number.to_string())
     }

@@ -87,7 +87,7 @@ mod layers {
 
 pub use fusion::lazy::{Lazy, lazy};
 pub use layers::attention::{attend, attend_before, attend_masked, attend_masked_or_zero, attend_or_zero};
-pub use layers::caches::{append, append_at, append_zeros, gather_entries};
+pub use layers::caches::append;
 pub use layers::conv::*;
 pub use layers::forest::{Forest, Test};
 pub use layers::gathers::{gather, gather_elements};

@@ -8,7 +8,6 @@ from pyburnonnx.algebra.homes import apply, constant, device, device_or_none, kn
 from pyburnonnx.algebra.movement import crop, flatten, repeat, reshape, swap_axes, take, unsqueeze
 from pyburnonnx.algebra.pointwise import cast
 from pyburnonnx.ir import sizes
-from pyburnonnx.ir.builder import builder
 from pyburnonnx.ir.dtypes import F32, I32, U8
 from pyburnonnx.ir.ops import BlockLinear, Gather, PackedLinear, RoundedLinear
 from pyburnonnx.ir.values import Value
@@ -81,9 +80,7 @@ def matmul_n_bits(
     elif zeros is not None:
         middle = cast(reshape(zeros, (N, blocks)), F32)
     b = reshape(b, (N, blocks, block_size // per_byte))
-    # The number of nodes decides the keys of layout 1, where other weights are spelled out.
-    is_one_operation = (bits == 4 and a.dtype is F32) or (bits > 2 and builder().settings.weights_layout > 1)
-    if is_one_operation and groups is None:
+    if bits > 2 and groups is None:
         layer = BlockLinear if bits == 8 else RoundedLinear if accuracy_level == EIGHT_BITS else PackedLinear
         x, bias = cast(a, F32), None if bias is None else cast(bias, F32)
         tensors = device(x), device(b), device(scales), None if zeros is None else device(middle), device_or_none(bias)

@@ -2,16 +2,14 @@
 
 from dataclasses import dataclass
 
-from pyburnonnx.algebra.creation import arange, pad
+from pyburnonnx.algebra.creation import arange
 from pyburnonnx.algebra.homes import apply, device, named, require
-from pyburnonnx.algebra.movement import along, concat, crop, expand, flatten, reshape, take, with_rank
+from pyburnonnx.algebra.movement import along, crop, flatten, reshape, take, with_rank
 from pyburnonnx.algebra.pointwise import maximum, minimum, where
 from pyburnonnx.ir import sizes
-from pyburnonnx.ir.builder import builder
 from pyburnonnx.ir.ops import UpdateCache
 from pyburnonnx.ir.scalars import Dim
 from pyburnonnx.ir.values import Value
-from pyburnonnx.ops.indexing import take_along
 
 
 @dataclass(frozen=True)
@@ -45,10 +43,5 @@ def sliding(past: Value, new: Value, starts: Value, ends: Value, longest: Dim, w
 
 def _written(past: Value, new: Value, starts: Value, length: Dim) -> Value:
     """`length` entries. Each row has its past, then from its start on the new ones, then zeros."""
-    shape = new.shape_with(2, length)
-    if builder().settings.weights_layout > 1:
-        return apply(UpdateCache(device(past), device(new), device(with_rank(starts, 4)), length), new, shape)
-    # The number of nodes decides the keys of layout 1, so it spells the same as a gather.
-    place = along(arange(length), 2, 4)
-    source = where(place < starts, place, minimum(place - starts, new.shape[2]) + past.shape[2])
-    return take_along(pad(concat([past, new], 2), [(0, 1), (0, 0)]), 2, expand(source, shape))
+    update = UpdateCache(device(past), device(new), device(with_rank(starts, 4)), length)
+    return apply(update, new, new.shape_with(2, length))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pyburnonnx.ir.control import If
 from pyburnonnx.ir.graph import Argument, Node
-from pyburnonnx.ir.ops import Concat, Helper, Pad, UpdateCache
+from pyburnonnx.ir.ops import Concat, UpdateCache
 from pyburnonnx.ir.values import Tensor
 
 CACHE_AXIS = 2  # of `[batch, heads, length, size]`
@@ -16,7 +16,7 @@ class Growth:
     past: Tensor
     new: Tensor
     axis: int
-    nodes: tuple[Node, ...]  # from the past to the present
+    node: Node  # which gives the present
 
 
 def alternatives(result: Argument) -> Iterator[Tensor]:
@@ -38,11 +38,7 @@ def growths(result: Argument) -> list[Growth]:
 def _growth(present: Tensor) -> Growth | None:
     match present.producer:
         case Node(Concat([past, new], axis)) as node:
-            return Growth(past, new, axis, (node,))
+            return Growth(past, new, axis, node)
         case Node(UpdateCache(past, new)) as node:
-            return Growth(past, new, CACHE_AXIS, (node,))
-        # GroupQueryAttention in layout 1.
-        case Node(Helper("gather_elements", [Tensor(producer=Node(Pad(joined)) as padding), axis, _])) as gathering:
-            if (inner := _growth(joined)) and inner.axis == axis == CACHE_AXIS:
-                return Growth(inner.past, inner.new, CACHE_AXIS, (*inner.nodes, padding, gathering))
+            return Growth(past, new, CACHE_AXIS, node)
     return None

@@ -83,7 +83,7 @@ def _caches(program: Program) -> Iterator[pairs.Pair]:
     ports = dict(zip(body.parameters, program.inputs))
     for result, port in zip(body.results, program.outputs):
         for growth in growths(result):
-            past, present = growth.past, growth.nodes[-1].defined[0]
+            past, present = growth.past, growth.node.defined[0]
             if past not in ports or growth.new in ports or isinstance(ports[past].shape[growth.axis], int):
                 continue
             if uses[past] == 1 and uses[present] and past.dtype.is_float and past.rank > 2:

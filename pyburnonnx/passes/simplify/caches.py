@@ -6,23 +6,20 @@ from typing import TypeAlias
 
 from pyburnonnx.ir.dtypes import F32
 from pyburnonnx.ir.graph import Argument, Block, Node, Variable
-from pyburnonnx.ir.ops import Append, Attention, Concat, Helper, Pad, Permute, ReshapeTo, Squeeze
+from pyburnonnx.ir.ops import Append, Attention, Concat, Helper, Permute, ReshapeTo, Squeeze
 from pyburnonnx.ir.program import Program
 from pyburnonnx.ir.values import Tensor
-from pyburnonnx.passes.interface.growth import CACHE_AXIS, growths
-from pyburnonnx.passes.matching import in_isolation
+from pyburnonnx.passes.interface.growth import growths
 from pyburnonnx.passes.simplify.dead_code import remove_dead_code
 
 # What is left of a node's identity once modules are formed. A node that is taken for another still gives its result.
 Likeness: TypeAlias = Hashable
 
-ONE_MORE_ENTRY = ((0, 1), (0, 0))
-
 
 def growing_nodes(program: Program) -> set[Likeness]:
     """Of the nodes that lead from a cache of the state to its next value."""
     results = (program.body.results[x.output] for x in program.state.values if x.output is not None)
-    return {_likeness(node) for result in results for growth in growths(result) for node in growth.nodes}
+    return {_likeness(growth.node) for result in results for growth in growths(result)}
 
 
 def _likeness(node: Node) -> Likeness:
@@ -31,29 +28,8 @@ def _likeness(node: Node) -> Likeness:
 
 def grow_in_place(block: Block, growing: Container[Likeness]) -> None:
     for node in block.nodes:
-        match node.op, node.outputs:
-            case _, [Tensor(dtype=dtype)] if dtype is not F32 or _likeness(node) not in growing:
-                pass
-            case Concat(parts, axis), _:
-                node.op = Append(parts, axis)
-            case Pad(x, pads, fill), _ if x.rank == 4 and pads == ONE_MORE_ENTRY and not fill:
-                node.op = Helper("append_zeros", (x, CACHE_AXIS))
-            case Helper("gather_elements", inputs), _:
-                node.op = Helper("gather_entries", inputs)
-    _append_at_once(block)
-
-
-def _append_at_once(block: Block) -> None:
-    """Layout 1 spells the new cache of GroupQueryAttention in three steps."""
-    gathers = [node for node in block.nodes if node.op.name == "gather_entries"]
-    if not gathers:
-        return
-    with in_isolation(block):
-        for node in gathers:
-            match node.op:
-                case Helper(_, [Tensor(op=Helper("append_zeros", [Tensor(op=Append([past, new], 2)), 2])), 2, indices]):
-                    node.op = Helper("append_at", (past, new, indices))
-    remove_dead_code(block)
+        if isinstance(op := node.op, Concat) and op.parts[0].dtype is F32 and _likeness(node) in growing:
+            node.op = Append(op.parts, op.axis)
 
 
 def share_heads(block: Block) -> None:

@@ -13,7 +13,7 @@ from pyburnonnx.ir import layers, ops
 from pyburnonnx.ir.control import CheckShape, Dims
 from pyburnonnx.ir.dtypes import BOOL, F32
 from pyburnonnx.ir.graph import Argument, Block, Node, Op, Origin, Variable
-from pyburnonnx.ir.modules import Call, CallEach, CallInTurn, IfPresent, callee, every_node
+from pyburnonnx.ir.modules import Call, CallInTurn, IfPresent, callee, every_node
 from pyburnonnx.ir.values import Tensor
 from pyburnonnx.passes.simplify.aliases import remove_aliases
 from pyburnonnx.passes.simplify.dead_code import remove_dead_code
@@ -54,13 +54,6 @@ def _only_inspects(node: Node) -> bool:
     return is_comparison or isinstance(node.op, Dims | CheckShape) or node.op.name in ("argmax", "argmin", "is_nan")
 
 
-def _passed_on(op: Op, results: Sequence[Argument]) -> list[tuple[int, int]]:
-    """In a loop of calls, the positions of each input and of the result of the call before that it takes."""
-    if isinstance(op, CallInTurn):
-        return [(k, source) for k, source in enumerate(op.sources) if isinstance(source, int)]
-    return [(k, k) for k in range(len(results))] if isinstance(op, CallEach) else []
-
-
 class _Plan:
     """Decides which narrow values are held in f32.
 
@@ -83,7 +76,7 @@ class _Plan:
 
     def _learn(self, node: Node, function: Block) -> None:
         op = node.op
-        if isinstance(op, Call | CallEach | CallInTurn):
+        if isinstance(op, Call | CallInTurn):
             self._learn_call(node, op, function)
         elif isinstance(op, IfPresent):
             for block in node.blocks:
@@ -96,13 +89,14 @@ class _Plan:
             elif isinstance(op, ARITHMETIC + NORMS_AND_WINDOWS + LAYERS) or op.name == "rotary":
                 self._rules.append(([], (function, y)))
 
-    def _learn_call(self, node: Node, op: Call | CallEach | CallInTurn, caller: Block) -> None:
-        body = op.submodule.body
+    def _learn_call(self, node: Node, op: Call | CallInTurn, caller: Block) -> None:
+        body = op.method.body
         self._rules += [([(caller, x)], (body, y)) for x, y in zip(op.inputs, body.parameters) if _is_half(x)]
         self._learn_results(body, body, node.outputs, caller)
-        for parameter, result in _passed_on(op, body.results):
-            self._unite((body, body.parameters[parameter]), (body, result))
         if isinstance(op, CallInTurn):
+            for parameter, source in zip(body.parameters, op.sources):
+                if isinstance(source, int):  # it takes a result of the call before
+                    self._unite((body, parameter), (body, source))
             self._in_lists += [(body, x) for x, source in zip(body.parameters, op.sources) if source == "each"]
             self._in_lists += [(body, k) for k in range(len(body.results)) if k not in op.sources]
 
@@ -181,8 +175,8 @@ class _Widening:
     def _on_wide_operands(self, node: Node) -> Op:
         op, gives_wide = node.op, any(self._plan.is_wide(self._function, x) for x in node.defined)
         match op, node.outputs:
-            case Call() | CallEach() | CallInTurn(), _:
-                pairs = zip(op.inputs, self._plan.takes_wide[op.submodule.body])
+            case Call() | CallInTurn(), _:
+                pairs = zip(op.inputs, self._plan.takes_wide[op.method.body])
                 return replace(op, inputs=tuple(self._wide(x, node.origin) if wide else x for x, wide in pairs))
             case ops.Cast(x), _ if gives_wide:
                 return ops.Alias(x)

@@ -1,47 +1,48 @@
-"""Cuts a long block into submodules where few values cross, because rustc is slow on long functions."""
+"""Cuts a long function into private methods, where few values cross."""
 
 import itertools
+from collections import Counter
 
-from pyburnonnx.ir.control import Push
-from pyburnonnx.ir.graph import Block, Node, variables
-from pyburnonnx.ir.modules import Call, Submodule, callee
+from pyburnonnx.ir.control import Dims, Push
+from pyburnonnx.ir.graph import Block, Node, Variable, variables
+from pyburnonnx.ir.modules import Call, Method, Setting
 from pyburnonnx.ir.values import Stored
-from pyburnonnx.passes.structure.layout import LONG_BLOCK, LONGEST_PART, MOST_LEVELS, SHORTEST_PART
-from pyburnonnx.passes.structure.modules import Modules, outer_uses
+from pyburnonnx.passes.structure.members import Layout, Struct
+from pyburnonnx.passes.structure.uses import outer_uses
+
+LONG_BLOCK = 200  # nodes
+SHORTEST_PART, LONGEST_PART = 64, 160
 
 
-def partition(block: Block, modules: Modules, seen: set[Submodule] | None = None) -> None:
-    seen = set() if seen is None else seen
-    for node in block.nodes:
-        for inner in node.blocks:
-            partition(inner, modules, seen)
-        if (submodule := callee(node)) and submodule not in seen:
-            seen.add(submodule)
-            partition(submodule.body, modules.within(submodule.body), seen)
-    for _ in range(MOST_LEVELS):
-        if len(nodes := block.nodes) < LONG_BLOCK:
-            break
-        parts = [nodes[start:stop] for start, stop in itertools.pairwise(cuts(block))]
-        block.nodes = [node for part in parts for node in _as_submodule(part, modules)]
-        if len(block.nodes) == len(nodes):
-            break
+def split_long_functions(struct: Struct, layout: Layout) -> None:
+    """Rustc is slow on long functions."""
+    bodies = [method.body for method in struct.methods]
+    if struct is layout.model.struct and not layout.is_wrapper:
+        bodies.append(layout.body)
+    for body in bodies:
+        for block in reversed([body, *(block for node in body.walk() for block in node.blocks)]):
+            # Cutting does not make the checks of the inputs fewer.
+            if sum(not (node.op.effect.must_run or isinstance(node.op, Dims)) for node in block.nodes) >= LONG_BLOCK:
+                uses = Counter(body.uses())
+                parts = [block.nodes[start:stop] for start, stop in itertools.pairwise(_cuts(block))]
+                block.nodes = [node for part in parts for node in _as_method(part, uses, struct, layout)]
 
 
-def _as_submodule(part: list[Node], modules: Modules) -> list[Node]:
-    """The call that replaces `part`, or else `part` itself."""
-    inputs, _, outputs = modules.boundary(part)
-    # A loop's variable or a field cannot move into one part.
-    stays = any(isinstance(node.op, Push) for node in part) or any(isinstance(x, Submodule) for x in inputs)
-    if stays or not outputs:
+def _as_method(part: list[Node], uses: Counter[Variable], struct: Struct, layout: Layout) -> list[Node]:
+    used = Counter(x for node in part for x in outer_uses(node))
+    made = dict.fromkeys(x for node in part for x in node.defined)
+    inputs = [x for x in used if x not in made and not isinstance(x, Stored | Method | Setting)]
+    outputs = [x for x in made if uses[x] > used[x]]
+    if not outputs or any(isinstance(node.op, Push) for node in part):
         return part
-    name = modules.type_name("Submodule", numbered=True)
-    submodule = Submodule(name, Block(inputs, part, [*outputs]), [{}], name)
-    call = Node(Call(submodule, 0, tuple(inputs)), [*outputs])
-    modules.moved(part, call)
+    number = 1 + sum(method.name.startswith("part") for method in struct.methods)
+    struct.methods.append(method := Method(struct.name, f"part_{number}", Block(inputs, part, [*outputs])))
+    call = Node(Call(method, tuple(inputs)), [*outputs])
+    layout.targets[call] = struct.instances[0]
     return [call]
 
 
-def cuts(block: Block) -> list[int]:
+def _cuts(block: Block) -> list[int]:
     count = len(block.nodes)
     born = {x: k for k, node in enumerate(block.nodes) for x in node.defined}
     last_use = {x: k for k, node in enumerate(block.nodes) for x in outer_uses(node) if not isinstance(x, Stored)}

@@ -16,11 +16,12 @@ from pyburnonnx.ir.ops import Cast, IntegerLinear, PackedLinear, QuantizedLinear
 from pyburnonnx.ir.values import Constant, Stored, Tensor, Value
 from pyburnonnx.passes.matching import binary, constant_of, made_by, operand_pairs, unshaped
 from pyburnonnx.passes.rewriting import Rewriter, Rules, rule
-from pyburnonnx.passes.structure.layout import LARGEST_RESCALED, LARGEST_SHIFT
 
 BIASES: Rules = {}  # applied also without simplification
 RESHAPES: Rules = {}
 RULES: Rules = {}
+LARGEST_RESCALED = 2**24  # elements; larger weights stream from the source to the weights file untouched
+LARGEST_SHIFT = 8  # of a layer's input; a larger one would cancel against the input only after rounding
 
 
 def take_origin(x: Tensor) -> None:
@@ -245,11 +246,3 @@ def tie_weights(body: Block) -> Rules:
         return network.linear(layer.x, rearrange(source.stored), layer.bias) if source.stored in stored else None
 
     return {"linear": [tied_weights]}
-
-
-def round_all_or_none(body: Block) -> None:
-    """In layout 1, layers that differ only in their accuracy are one block, which must be as precise as any of them."""
-    nodes = [node for node in body.walk() if isinstance(node.op, PackedLinear)]
-    if len({type(node.op) for node in nodes}) > 1:
-        for node in nodes:
-            node.op = PackedLinear(**vars(node.op))

@@ -19,7 +19,7 @@ from pyburnonnx.modelgen import settings_from
 from pyburnonnx.parity import configuration
 from pyburnonnx.parity.given import GivenInputs
 from pyburnonnx.progress import note
-from pyburnonnx.settings import CustomOp, Settings
+from pyburnonnx.settings import WEIGHTS_LAYOUT, CustomOp, Settings
 from pyburnonnx.workbench.project.documents import Document, read_toml, table_at
 
 RECIPE = "pyburnonnx.toml"
@@ -37,6 +37,7 @@ class Recipe:
     settings: Settings
     inputs: Path | Mapping[str, Any] | None
     wasm: bool = False
+    has_older_layout: bool = False  # the crate's weights file has, until it is generated again
 
     def downloaded(self) -> tuple[Self, list[ModelSource], GivenInputs]:
         """This recipe with the commit in each address on the hub; and its graphs and inputs on this machine."""
@@ -89,6 +90,8 @@ def read_recipe(folder: Path) -> Recipe:
         _check_types(recorded)
         _check_types(named := recorded.get("settings", {}))
         wasm = named.pop("wasm", False)
+        if is_older := named.get("weights_layout") in range(1, WEIGHTS_LAYOUT):
+            del named["weights_layout"]
         named["custom_ops"] = [
             CustomOp(**entry | {"outputs": tuple(entry.get("outputs", ()))}) for entry in named.get("custom_ops", [])
         ]
@@ -99,8 +102,8 @@ def read_recipe(folder: Path) -> Recipe:
         inputs = _located(recorded["inputs"], folder) if "inputs" in recorded else None
         if recorded.get("inputs") == SAVED_INPUTS and inputs:
             with np.load(inputs) as archive:
-                return Recipe(models, settings_from(named), dict(archive), wasm)
-        return Recipe(models, settings_from(named), inputs, wasm)
+                return Recipe(models, settings_from(named), dict(archive), wasm, is_older)
+        return Recipe(models, settings_from(named), inputs, wasm, is_older)
     except (TypeError, ValueError) as error:
         raise UsageError(f"cannot use {printable(str(path))}: {printable(str(error))}") from error
 
@@ -114,7 +117,7 @@ def _named(settings: Settings, folder: Path) -> dict[str, Any]:
     """By the names of the Python API. Defaults are written too, since a later release may have others."""
     named = {
         "burn_version": settings.burn.value,
-        "weights_layout": settings.weights_layout,
+        "weights_layout": WEIGHTS_LAYOUT,
         "weights": settings.weights.value,
         "load_strategy": settings.load_strategy.value,
         "kernels": bool(settings.kernels),

@@ -17,9 +17,6 @@ MODES = {
     "unsimplified": {"simplify": False},
     "kernels": {"kernels": True},
     "unsimplified-kernels": {"simplify": False, "kernels": True},
-    "layout-2": {"weights_layout": 2},
-    "layout-2-kernels": {"weights_layout": 2, "kernels": True},
-    "layout-2-unsimplified": {"weights_layout": 2, "simplify": False},
 }
 BEFORE_BUILDING = ("refused", "crash")
 

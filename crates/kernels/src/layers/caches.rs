@@ -1,11 +1,11 @@
 //! Caches that grow in place. Such a tensor is a view of a buffer that has spare room along one axis.
 
 use burn::backend::flex::Layout;
-use burn::tensor::{DType, Int, Tensor};
+use burn::tensor::Tensor;
 use burn_std::AllocationProperty;
 
 use crate::layers::movement::cat;
-use crate::runtime::array::{Array, integers};
+use crate::runtime::array::Array;
 use crate::runtime::memory::Buffer;
 use crate::runtime::sizes;
 use crate::runtime::strided::{self, contiguous_strides};
@@ -19,48 +19,6 @@ pub fn append<const D: usize>(parts: Vec<Tensor<D>>, axis: usize) -> Tensor<D> {
     let Some(arrays) = arrays.filter(|arrays| axis < D && fit_together(arrays, axis)) else { return cat(parts, axis) };
     drop(parts);
     arrays.into_iter().reduce(|past, new| appended(past, &new, axis)).expect("there is a part").into_tensor()
-}
-
-/// [`append`] with one entry of zeros.
-pub fn append_zeros<const D: usize>(x: Tensor<D>, axis: usize) -> Tensor<D> {
-    let mut shape = x.dims();
-    shape[axis] = 1;
-    let zeros = Tensor::zeros(shape, (&x.device(), x.dtype()));
-    append(vec![x, zeros], axis)
-}
-
-/// Burn's `gather`. If it takes the first entries in their order, the result is a view that keeps its room.
-pub fn gather_entries<const D: usize>(x: Tensor<D>, axis: usize, indices: Tensor<D, Int>) -> Tensor<D> {
-    let (held, wanted) = (x.dims(), indices.dims());
-    let fits = (0..D).all(|k| held[k] == wanted[k] || (k == axis && wanted[k] < held[k]));
-    match Array::of(&x) {
-        Some(array) if fits && counts_up(&indices, axis) => array.first(axis, wanted[axis]).into_tensor(),
-        _ => x.gather(axis, indices),
-    }
-}
-
-/// Gathers from the entries of `past`, those of `new`, and one of zeros. To take the first two whole is to [`append`].
-pub fn append_at(past: Tensor<4>, new: Tensor<4>, indices: Tensor<4, Int>) -> Tensor<4> {
-    let joined = append(vec![past, new], 2);
-    if joined.dims() == indices.dims() && counts_up(&indices, 2) {
-        return joined;
-    }
-    gather_entries(append_zeros(joined, 2), 2, indices)
-}
-
-/// Whether each index is its own position on `axis`.
-fn counts_up<const D: usize>(indices: &Tensor<D, Int>, axis: usize) -> bool {
-    let Some(indices) = integers(indices).filter(|x| x.dtype() == DType::I64) else { return false };
-    let (layout, values) = (indices.layout(), indices.storage::<i64>());
-    // An axis that is broadcast has nothing new after its first element.
-    let axes: Vec<_> = (0..D)
-        .filter(|&k| k == axis || layout.strides()[k] != 0)
-        .map(|k| (layout.shape()[k], [layout.strides()[k], isize::from(k == axis)]))
-        .collect();
-    let count = axes.iter().map(|(size, _)| size).product();
-    strided::Positions::new(&axes, 0)
-        .take(count)
-        .all(|[at, position]| values[layout.start_offset().wrapping_add_signed(at)] == position as i64)
 }
 
 fn fit_together(parts: &[Array], axis: usize) -> bool {

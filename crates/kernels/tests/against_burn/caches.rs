@@ -29,7 +29,7 @@ fn appending_is_joining_and_leaves_clones_alone() {
         }
         for (clone, expected) in clones.into_iter().chain([(cache, expected)]) {
             let zeros = expected.clone().narrow(axis, 0, 1).zeros_like();
-            assert_close(kernels::append_zeros(clone, axis), Tensor::cat(vec![expected, zeros], axis));
+            assert_close(kernels::append(vec![clone, zeros.clone()], axis), Tensor::cat(vec![expected, zeros], axis));
         }
     });
 }
@@ -40,8 +40,7 @@ fn a_cache_moves_only_when_its_room_doubles() {
     let (mut cache, mut moves) = (entry.clone(), Vec::new());
     for length in 2..=100 {
         let before = address(&cache);
-        let all = Tensor::<1, Int>::arange(0..length as i64, (&entry.device(), DType::I64));
-        cache = kernels::append_at(cache, entry.clone(), all.reshape([1, 1, length, 1]).expand([2, 3, length, 4]));
+        cache = kernels::append(vec![cache, entry.clone()], 2);
         moves.extend((address(&cache) != before).then_some(length));
     }
     assert_eq!(moves, [2, 3, 7, 15, 31, 63]);
@@ -57,21 +56,6 @@ fn a_cache_may_also_be_a_weight() {
         let product = kernels::linear(x.clone(), cache.clone().transpose(), None).eval();
         assert_close(product, Tensor::full([50, length], 40.0, &x.device()));
     }
-}
-
-#[test]
-fn gathering_entries() {
-    for_each_case(|random| {
-        let [rows, length, width] = random.sizes([3, 9, 4]);
-        let (x, taken) = (random.tensor([rows, length, width]), random.size(length));
-        let mut places: Vec<_> = (0..rows * taken).map(|k| (k % taken) as i64).collect();
-        if random.0.bool() {
-            places[random.0.usize(..rows * taken)] = random.0.i64(0..length as i64);
-        }
-        let indices = Tensor::<3, Int>::from_data(TensorData::new(places, [rows, taken, 1]), (&x.device(), DType::I64));
-        let indices = indices.expand([rows, taken, width]);
-        assert_close(kernels::gather_entries(x.clone(), 1, indices.clone()), x.gather(1, indices));
-    });
 }
 
 #[test]
@@ -91,18 +75,6 @@ fn heads_of_queries_share_those_of_keys() {
         // Burn does the work for other types.
         let wide = |x: Tensor<4>| x.cast(DType::F64);
         assert_close(kernels::attend(wide(query), wide(key), wide(value), bias.map(wide), 0.1), wide(expected));
-    });
-}
-
-#[test]
-fn appending_at_other_places() {
-    for_each_case(|random| {
-        let [batch, heads, held, added, size] = random.sizes([3, 2, 9, 3, 5]);
-        let [past, new] = [held, added].map(|length| random.tensor([batch, heads, length, size]));
-        let places = random.integers([batch, 1, held + added, 1], [0, (held + added) as i32], DType::I64);
-        let indices = places.expand([batch, heads, held + added, size]);
-        let all = Tensor::cat(vec![past.clone(), new.clone(), new.clone().narrow(2, 0, 1).zeros_like()], 2);
-        assert_close(kernels::append_at(past, new, indices.clone()), all.gather(2, indices));
     });
 }
 

@@ -94,7 +94,6 @@ empty_axes! {
     mean_dim, [2, 3, 5], [0, 2], |x| kernels::mean_dim(x, 1);
     max_dim, [2, 3, 5], [0, 2], |x| kernels::max_dim(x, 1);
     append, [2, 3, 5], [0, 1, 2], |x| kernels::append(vec![x.clone(), x], 1);
-    append_zeros, [2, 3, 5], [0, 2], |x| kernels::append_zeros(x, 1);
     cat, [2, 3, 5], [0, 1, 2], |x| kernels::cat(vec![x.clone(), x], 1);
     squeezing, [2, 3, 5], [0, 1, 2], |x| kernels::squeeze_dim(kernels::unsqueeze_dim::<_, 4>(x, 1), 1);
     reshape, [2, 3, 5], [0], |x| kernels::reshape(x.clone(), [x.dims()[0], 15, 1]);

@@ -1,6 +1,7 @@
 """The structs of weights layout 2: what they are, what their keys are, and that shared code is right for each user."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +20,7 @@ from tests.support.graphs.stacks import scattered, side_by_side
 from tests.support.models import Case, normal, parse
 from tests.support.networks import encoder
 
-NEW = {"weights_layout": 2}
-KERNELS = NEW | {"kernels": True}
+KERNELS = {"kernels": True}
 NO_LOADING = Loading(LoadStrategy.NONE, "", "", "")
 LARGE = 2**15  # columns that make a matrix of eight rows a projection
 # Each block has numbers of its own: a size, and a factor.
@@ -40,29 +40,29 @@ def long_chain(**settings):
 
 
 CASES = [
-    decoder(**NEW),
+    decoder(),
     decoder(**KERNELS),
-    decoder(simplify=False, **NEW),
-    merged_decoder(True, **NEW),
-    merged_decoder(False, **NEW),
-    fused_decoder(**NEW),
+    decoder(simplify=False),
+    merged_decoder(True),
+    merged_decoder(False),
+    fused_decoder(),
     fused_decoder(**KERNELS),
-    residual(**NEW),
-    residual(quantised=True, **NEW),
+    residual(),
+    residual(quantised=True),
     residual(quantised=True, **KERNELS),
-    chain("own_numbers", [4, 6, 10], OWN_NUMBERS, **NEW),
+    chain("own_numbers", [4, 6, 10], OWN_NUMBERS),
     chain("own_numbers", [40, 60, 100], OWN_NUMBERS, **KERNELS),
-    chain("shared", [4] * 3, shared=True, **NEW),
-    chain("large", [4, LARGE], **NEW),
+    chain("shared", [4] * 3, shared=True),
+    chain("large", [4, LARGE]),
     chain("large", [LARGE] * 3, shared=True, **KERNELS),
-    encoder(dims={"batch": 2, "seq": 7}, **NEW),
-    long_chain(**NEW),
+    encoder(dims={"batch": 2, "seq": 7}),
+    long_chain(),
 ]
 test_results_equal_onnxruntime = agreement_test(CASES)
 
 
 def converted(case, **settings):
-    return convert(case.model, settings_from(NEW | case.settings | settings))
+    return convert(case.model, settings_from(case.settings | settings))
 
 
 def keys_of(case, **settings):
@@ -75,10 +75,8 @@ def structs_of(case):
 
 
 def test_snapshot(recorded):
-    rust = pyburnonnx.inspect(decoder(2).model, load_strategy="none", **NEW).rust.replace(f" {VERSION}\n", "\n", 1)
-    recorded(
-        Path(__file__).with_name("snapshots") / "decoder_layout_2.rs", rust.partition("#[allow(unused_imports)]")[0]
-    )
+    rust = pyburnonnx.inspect(decoder(2).model, load_strategy="none").rust.replace(f" {VERSION}\n", "\n", 1)
+    recorded(Path(__file__).with_name("snapshots") / "decoder.rs", rust.partition("#[allow(unused_imports)]")[0])
 
 
 @pytest.mark.parametrize("model", [decoder, fused_decoder])
@@ -95,11 +93,6 @@ def test_a_decoder_is_one_layer_in_a_loop_however_many_it_has(model):
 def test_a_layer_names_what_grouped_attention_shares():
     rust = pyburnonnx.inspect(fused_decoder().model, **KERNELS).rust
     assert {"cos", "sin", "starts", "lengths", "places"} <= set(re.findall(r"(\w+): Tensor<4", rust))
-
-
-def test_forward_keeps_its_signature():
-    for case in (decoder(), merged_decoder(True), fused_decoder()):
-        assert converted(case).source.signature == converted(case, weights_layout=1).source.signature
 
 
 def test_keys_follow_the_names_of_the_model():
@@ -158,10 +151,13 @@ def test_no_key_depends_on_the_target_or_on_a_fixed_size(case):
 
 
 def test_a_wrong_size_is_still_refused():
-    fixed, cached = encoder(dims={"batch": 2, "seq": 7}, **NEW), decoder(**NEW)
+    fixed, cached = encoder(dims={"batch": 2, "seq": 7}), decoder()
     fixed.expected = cached.expected = {"unreached": np.zeros(1)}
     fixed.inputs["x0"], cached.inputs["past.1.value"] = normal(2, 6, 16), normal(2, 1, 3, 16)
-    problems = [problem_of(case, compiled) for case, compiled in zip([fixed, cached], compile_cases([fixed, cached]))]
+    models = compile_cases([fixed, cached])
+    for model in models:  # so that Python leaves the sizes to `forward`
+        model.inputs = [replace(port, shape=("",) * len(port.shape)) for port in model.inputs]
+    problems = list(map(problem_of, [fixed, cached], models))
     assert "`x0`" in problems[0][1] and "`past.*.value` has the wrong shape in layer 1" in problems[1][1]
 
 
@@ -169,6 +165,6 @@ def test_random_graphs_in_structs_equal_onnxruntime(request):
     long = request.config.getoption("--long")
     graphs = [sample(f"stack{long or 0}_{k}") for k in range(6 if long is None else 120)]
     named = filter(None, (form(graph) for graph in graphs for form in (side_by_side, scattered)))
-    modes = ("layout-2", "layout-2-kernels", "layout-2-unsimplified")
+    modes = ("default", "kernels", "unsimplified")
     failures = check([Trial(graph, modes[k % len(modes)]) for k, graph in enumerate(named)])
     assert not [(trial.sample.name, trial.mode, trial.stage, trial.reason[:1000]) for trial in failures]

@@ -9,10 +9,10 @@ from pyburnonnx.ir.layers import GroupNorm, Layer
 from pyburnonnx.ir.modules import Method
 from pyburnonnx.ir.scalars import Size
 from pyburnonnx.ir.values import Stored
-from pyburnonnx.passes.structure.layout_2.leaves import CAUTIONS, Leaf, leaves_in, leaves_of, type_of
-from pyburnonnx.passes.structure.layout_2.members import Layout, Unit
-from pyburnonnx.passes.structure.layout_2.regions import Region
-from pyburnonnx.passes.structure.modules import outer_uses
+from pyburnonnx.passes.structure.leaves import CAUTIONS, Leaf, leaves_in, leaves_of, type_of
+from pyburnonnx.passes.structure.members import Layout, Unit
+from pyburnonnx.passes.structure.regions import Region
+from pyburnonnx.passes.structure.uses import outer_uses
 
 
 class Outline:

@@ -8,13 +8,16 @@ from os.path import commonprefix
 from pyburnonnx.ir.graph import Origin
 from pyburnonnx.ir.values import Stored
 from pyburnonnx.names import identifier
-from pyburnonnx.passes.structure.fields import MEANINGLESS
-from pyburnonnx.passes.structure.layout_2.members import Path, Unit
-from pyburnonnx.passes.structure.layout_2.units import Found
+from pyburnonnx.passes.structure.members import Path, Unit
+from pyburnonnx.passes.structure.units import Found
 
 NUMBERED = re.compile(r"[A-Za-z]{0,2}_?\d*$")  # `w18`, `B`
 OWN_WEIGHTS = ("weight", "gamma", "bias", "beta")
 RECURRENT = ("LSTM", "GRU", "RNN")
+# Exporters name some weights after their own machinery, which says nothing to a reader.
+MEANINGLESS = re.compile(
+    r"(onnx|val|const|constant|initializer|ortshared|p2o)?(\W|_|\d|$)|.*_output_\d+$", re.IGNORECASE
+)
 
 
 def is_number(part: str) -> bool:

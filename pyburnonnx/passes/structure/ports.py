@@ -10,10 +10,10 @@ from pyburnonnx.ir.modules import Call, CallInTurn, CheckItems, ItemDims, Method
 from pyburnonnx.ir.ops import Helper
 from pyburnonnx.ir.scalars import Dim, Native, Scalar, Size
 from pyburnonnx.ir.values import Vector
-from pyburnonnx.passes.structure.layout_2.leaves import united
-from pyburnonnx.passes.structure.layout_2.loops import list_of
-from pyburnonnx.passes.structure.layout_2.members import Layout
-from pyburnonnx.passes.structure.layout_2.merging import stand_in
+from pyburnonnx.passes.structure.leaves import united
+from pyburnonnx.passes.structure.loops import list_of
+from pyburnonnx.passes.structure.members import Layout
+from pyburnonnx.passes.structure.merging import stand_in
 from pyburnonnx.passes.structure.schedule import schedule
 
 REAL_FUNCTION = "forward_lists"
@@ -38,7 +38,7 @@ def group_ports(layout: Layout) -> None:
     method = Method("Model", REAL_FUNCTION, inner)
     layout.structs[-1].methods.append(method)
     received = {x: _receiver(x) for x in results}
-    call = Node(Call(method, 0, tuple(parameters)), [*received.values()])
+    call = Node(Call(method, tuple(parameters)), [*received.values()])
     layout.targets[call], layout.is_wrapper = layout.model, True
     body.nodes = [*(Node(Helper("sequence", (members,)), [items]) for members, items in inputs.items()), call]
     body.nodes += [Node(Unpack(items).replacing(received.__getitem__), [*outputs[items]]) for items in outputs]

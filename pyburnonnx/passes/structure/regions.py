@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pyburnonnx.ir.control import Dims, Loop, Push
 from pyburnonnx.ir.graph import Block, Node, Origin, Variable, variables
 from pyburnonnx.ir.values import Stored
-from pyburnonnx.passes.structure.layout_2.members import Instance, Layout, Member, Struct, Unit, Use
-from pyburnonnx.passes.structure.modules import outer_uses
+from pyburnonnx.passes.structure.members import Instance, Layout, Member, Struct, Unit, Use
+from pyburnonnx.passes.structure.uses import outer_uses
 
 
 @dataclass(eq=False)

@@ -5,8 +5,8 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from pyburnonnx.passes.structure.layout_2.paths import is_local
-from pyburnonnx.passes.structure.layout_2.units import Found
+from pyburnonnx.passes.structure.paths import is_local
+from pyburnonnx.passes.structure.units import Found
 
 MOST_PERIODS = 48  # lengths of a block that are tried
 LEAST_SAVED = 3  # layers and weights

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 
 from pyburnonnx.ir.dtypes import I32
 from pyburnonnx.ir.graph import Block, Effect, Node, Origin, Variable, replaced, variables
-from pyburnonnx.ir.layers import Conv, ConvTranspose, Layer, Linear
+from pyburnonnx.ir.layers import Conv, ConvTranspose, Layer, Linear, counts_as_layer
+from pyburnonnx.ir.modules import every_node
 from pyburnonnx.ir.ops import Gather, IntegerLinear, MatMul, PackedLinear, QuantizedLinear, RmsNorm
 from pyburnonnx.ir.values import Stored
-from pyburnonnx.passes.structure.fields import layers_with_own_weights
-from pyburnonnx.passes.structure.layout_2.members import Instance, Layout, Member, Path, Struct, Unit, Use
+from pyburnonnx.passes.structure.members import Instance, Layout, Member, Path, Struct, Unit, Use
 
 QUANTISED = (IntegerLinear, PackedLinear, QuantizedLinear)
 PRODUCTS = (*QUANTISED, Conv, ConvTranspose, Linear, MatMul)
@@ -99,7 +99,7 @@ class _Finder:
         self._results = dict.fromkeys(x for block in blocks for x in variables(block.results))
         self._found: dict[Hashable, Found] = {}
         self._structs: dict[Hashable, Struct] = {}
-        layers = layers_with_own_weights(layout.body, copy_shared=False)
+        layers = _layers_with_own_weights(layout.body, copy_shared=False)
         for node in nodes:
             if node in layers:
                 self._layer(node, layers[node])
@@ -250,3 +250,19 @@ def _part(x: Stored, matrix: Stored, nodes: list[Node]) -> str:
     if x.dtype is I32 and user.op.name == "reshape":
         return "bias"
     return "zero_points" if x.dtype.is_int or name.startswith("zero") or user.op.name == "sub" else "scales"
+
+
+def _layers_with_own_weights(root: Block, copy_shared: bool) -> dict[Node, Layer]:
+    """The nodes that become fields. A layer that shares a matrix with other nodes stays a function call."""
+    nodes = list(every_node(root))
+    layers = {node: node.op for node in nodes if counts_as_layer(node.op)}
+    users: dict[Stored, set[Hashable]] = {}
+    for node in nodes:
+        for x in node.op.operands() + [x for block in node.blocks for x in variables(block.results)]:
+            if isinstance(x, Stored):
+                users.setdefault(x, set()).add(layers[node].identity if node in layers else None)
+
+    def is_own(x: Variable) -> bool:
+        return isinstance(x, Stored) and (copy_shared or x.rank < 2 or len(users[x]) == 1)
+
+    return {node: layer for node, layer in layers.items() if all(map(is_own, layer.weights.values()))}

@@ -9,8 +9,8 @@ from pyburnonnx.ir.graph import Block, Node, Variable
 from pyburnonnx.ir.modules import Call, CallInTurn, Method, Unpack
 from pyburnonnx.ir.ops import Helper
 from pyburnonnx.ir.values import SequenceType, Tensor, Vector
-from pyburnonnx.passes.structure.layout_2.members import Layout, Member, Series
-from pyburnonnx.passes.structure.layout_2.merging import common_hint
+from pyburnonnx.passes.structure.members import Layout, Member, Series
+from pyburnonnx.passes.structure.merging import common_hint
 
 Sources: TypeAlias = tuple[int | Literal["same", "each"], ...]
 
@@ -51,7 +51,7 @@ def _call(node: Node) -> Call:
 
 def _is_next(before: Node, node: Node, layout: Layout) -> bool:
     first, second = layout.targets[before].step, layout.targets[node].step
-    return _call(before).submodule is _call(node).submodule and (isinstance(first, str) or second == first + 1)
+    return _call(before).method is _call(node).method and (isinstance(first, str) or second == first + 1)
 
 
 def _sources(before: Node, node: Node, uses: Counter[Variable], given: Collection[Variable]) -> Sources | None:
@@ -79,7 +79,7 @@ def _loop(run: list[Node], sources: Sources, holder: Member, layout: Layout) -> 
         else:
             outputs.append(items := list_of(twins))
             after.append(Node(Unpack(items), [*twins]))
-    method, step = _call(run[0]).submodule, layout.targets[run[0]].step
+    method, step = _call(run[0]).method, layout.targets[run[0]].step
     assert isinstance(method, Method)
     start = step if isinstance(step, int) else 0
     length = len(holder.items) if isinstance(holder, Series) else None

@@ -16,10 +16,10 @@ from pyburnonnx.ir.modules import Call, Method, Setting
 from pyburnonnx.ir.scalars import Calculate, Dim, Native, Scalar, Shape, Size, bounds, polynomial
 from pyburnonnx.ir.values import Stored, Tensor
 from pyburnonnx.names import KEYWORDS, Unique
-from pyburnonnx.passes.structure.layout_2.leaves import CAUTIONS, Leaf, rebuilt, united
-from pyburnonnx.passes.structure.layout_2.members import Layout, Unit
-from pyburnonnx.passes.structure.layout_2.outline import Outline
-from pyburnonnx.passes.structure.layout_2.regions import Region
+from pyburnonnx.passes.structure.leaves import CAUTIONS, Leaf, rebuilt, united
+from pyburnonnx.passes.structure.members import Layout, Unit
+from pyburnonnx.passes.structure.outline import Outline
+from pyburnonnx.passes.structure.regions import Region
 from pyburnonnx.passes.structure.schedule import schedule
 
 T = TypeVar("T")
@@ -92,7 +92,7 @@ class Merger:
         for k, outline in enumerate(self._outlines):
             nodes: list[Node] = []
             inputs = tuple(_as_variable(given[k], nodes) for given in self._inputs)
-            call = Node(Call(self.method, 0, inputs), [twins[k] for twins in self._outputs])
+            call = Node(Call(self.method, inputs), [twins[k] for twins in self._outputs])
             for x in call.defined:
                 x.producer = call
             self._layout.targets[call] = outline.region.instance

@@ -8,11 +8,11 @@ from typing import TypeAlias
 
 from pyburnonnx.ir.layers import Layer
 from pyburnonnx.names import KEYWORDS, Unique, identifier, shortest_tails
-from pyburnonnx.passes.structure.layout_2.members import Instance, Layout, Member, Path, Series, Struct, Unit
-from pyburnonnx.passes.structure.layout_2.paths import RECURRENT, find_paths, is_number, number_the_unnamed
-from pyburnonnx.passes.structure.layout_2.periods import find_periods
-from pyburnonnx.passes.structure.layout_2.projections import make_projections
-from pyburnonnx.passes.structure.layout_2.units import Found, find_units
+from pyburnonnx.passes.structure.members import Instance, Layout, Member, Path, Series, Struct, Unit
+from pyburnonnx.passes.structure.paths import RECURRENT, find_paths, is_number, number_the_unnamed
+from pyburnonnx.passes.structure.periods import find_periods
+from pyburnonnx.passes.structure.projections import make_projections
+from pyburnonnx.passes.structure.units import Found, find_units
 
 Members: TypeAlias = dict[Path, Member]
 LEAST_IN_COMMON = 2 / 3  # of a struct's fields are in every instance

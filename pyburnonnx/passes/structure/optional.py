@@ -7,10 +7,10 @@ from pyburnonnx.ir.graph import Block, Node, Variable
 from pyburnonnx.ir.layers import Layer
 from pyburnonnx.ir.modules import Call, IfPresent
 from pyburnonnx.ir.values import Stored, Tensor
-from pyburnonnx.passes.structure.layout_2.leaves import type_of
-from pyburnonnx.passes.structure.layout_2.members import Layout
-from pyburnonnx.passes.structure.layout_2.outline import Outline, tensor_input
-from pyburnonnx.passes.structure.layout_2.regions import Region
+from pyburnonnx.passes.structure.leaves import type_of
+from pyburnonnx.passes.structure.members import Layout
+from pyburnonnx.passes.structure.outline import Outline, tensor_input
+from pyburnonnx.passes.structure.regions import Region
 
 
 def align_optional_layers(regions: list[Region], layout: Layout) -> None:

@@ -6,11 +6,22 @@ Burn's `LinearLayout::Col` does that too, but such a layer cannot load weights a
 from collections.abc import Hashable
 from dataclasses import replace
 
-from pyburnonnx.ir.graph import Node
+from pyburnonnx.ir.graph import Block, Node
 from pyburnonnx.ir.layers import Linear
 from pyburnonnx.ir.ops import Permute
 from pyburnonnx.ir.values import Constant, Stored, Tensor
-from pyburnonnx.passes.structure.layout_2.members import Instance, Layout, Member, Path, Struct, Unit, Use
+from pyburnonnx.passes.structure.members import Instance, Layout, Member, Path, Struct, Unit, Use
+
+LARGE_MATRIX, HUGE_MATRIX = 2**18, 2**26  # elements
+
+
+def store_by_column(body: Block) -> None:
+    """On a few rows of input, a large matrix is then twice as fast. A huge one streams in the order of its source."""
+    for node in body.walk():
+        if isinstance(node.op, Linear) and isinstance(node.op.weight, Stored):
+            matrix = node.op.weight.constant.array
+            if matrix.size >= LARGE_MATRIX and (matrix.size < HUGE_MATRIX or matrix.flags.f_contiguous):
+                node.op = replace(node.op, by_column=True)
 
 
 def make_projections(layout: Layout) -> None:
