@@ -67,13 +67,13 @@ fn main() {
     println!("defaults: loaded");
 }
 """
-FIRST, SECOND = normal(96, 97), normal(96, 97)  # more than one block of the checksum, and a ragged end
+FIRST, SECOND = normal(96, 2801), normal(96, 2801)  # projections, with a ragged last block of the checksum
 
 
 def branches(first, second):
     one, other = "a () => (float[] y) { y = MatMul(x, u) }", "b () => (float[] z) { z = MatMul(x, v) }"
     body = f"out = If<then_branch={one}, else_branch={other}>(first)"
-    return parse(f"(float[1, 96] x, bool first) => (float[1, 97] out) {{ {body} }}", u=first, v=second)
+    return parse(f"(float[1, 96] x, bool first) => (float[1, 2801] out) {{ {body} }}", u=first, v=second)
 
 
 def convert(model, folder, **settings):
@@ -101,7 +101,7 @@ def results(tmp_path_factory):
 @pytest.mark.parametrize("fate", ["kept", "deleted", "replaced", "truncated"])
 def test_a_branch_that_was_not_yet_taken_outlives_the_file(results, fate):
     for code in ("plain", "fast"):
-        assert float(results[f"{code} {fate}"]) == pytest.approx(SECOND.sum(), abs=1e-3)
+        assert float(results[f"{code} {fate}"]) == pytest.approx(SECOND.sum(), abs=1e-2)
 
 
 def test_any_flipped_bit_is_refused(results):

@@ -23,6 +23,7 @@ mod runtime {
     pub mod locks;
     pub mod memory;
     pub mod once;
+    pub mod original;
     pub mod sizes;
     pub mod strided;
     pub mod threads;

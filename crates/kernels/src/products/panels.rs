@@ -4,16 +4,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use burn::backend::flex::{FlexTensor, Layout};
-use burn_std::Bytes;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use crate::products::tile;
 use crate::runtime::ahead::{Forecast, Weight};
 use crate::runtime::memory::Buffer;
+use crate::runtime::original::Original;
 use crate::runtime::strided::{self, Axis, Positions};
 use crate::runtime::{cache, held, sizes};
 
-const READ_AT_ONCE: usize = 1 << 18; // bytes
+const PACKED_AT_ONCE: usize = 1 << 18; // bytes
 
 pub struct Panel {
     pub group: usize,
@@ -111,8 +111,8 @@ impl Panels {
         }
     }
 
-    /// Of a whole buffer. If each column lies apart, and is still in its file, only a few are in memory at a time.
-    fn of_bytes<const N: usize>(bytes: &Bytes, placement: &Placement, groups: usize) -> Self
+    /// Of a whole buffer. If each column lies apart, it is discarded as soon as it is packed.
+    fn of_bytes<const N: usize>(bytes: &mut Original, placement: &Placement, groups: usize) -> Self
     where
         [u8; N]: Pod,
     {
@@ -122,13 +122,11 @@ impl Panels {
             panels.fill(0..count, bytes.as_chunks::<N>().0, placement);
             return panels;
         }
-        let at_once = READ_AT_ONCE.div_ceil(panels.list[0].stride * depth * N);
+        let at_once = PACKED_AT_ONCE.div_ceil(panels.list[0].stride * depth * N);
         for some in (0..count).step_by(at_once).map(|first| first..count.min(first + at_once)) {
-            let [start, end] =
-                [panels.list[some.start].columns.start, panels.list[some.end - 1].columns.end].map(|k| k * depth);
-            let window = bytes.view(start * N, end * N);
-            let part = window.as_deref().unwrap_or_else(|_| &bytes[start * N..end * N]);
-            panels.fill(some, part.as_chunks::<N>().0, &Placement { start: start.wrapping_neg(), ..placement.clone() });
+            let end = panels.list[some.end - 1].columns.end * depth;
+            panels.fill(some, bytes.as_chunks::<N>().0, placement);
+            bytes.discard_up_to(end * N);
         }
         panels
     }
@@ -143,7 +141,7 @@ impl Panels {
             if !from.covers(weight.data_arc().len().div_ceil(N)) {
                 return Arc::new(Self::new(weight.bytes().as_chunks::<N>().0, &from, groups, Buffer::exact));
             }
-            let pack = |bytes: &Bytes| Self::of_bytes::<N>(bytes, &from, groups);
+            let pack = |bytes: &mut Original| Self::of_bytes::<N>(bytes, &from, groups);
             held::repacked(weight, pack, move |panels, bytes| panels.unpack(bytes.as_chunks_mut::<N>().0, &to))
         })
     }

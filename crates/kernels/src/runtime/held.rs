@@ -14,6 +14,7 @@ use burn_std::{AccessError, AccessPolicy, AllocationController, AllocationProper
 
 use crate::runtime::array::{floats, integers, off_flex};
 use crate::runtime::locks::locked;
+use crate::runtime::original::Original;
 
 const SMALLEST_HELD: usize = 1 << 12; // bytes
 
@@ -43,15 +44,16 @@ pub fn hold_weights<M: Module>(module: M) -> M {
 /// What `pack` makes of `weight`. If that is held, it then lives on in the result, from which `unpack` gives its buffer.
 pub fn repacked<T: Send + Sync + 'static>(
     weight: &FlexTensor,
-    pack: impl FnOnce(&Bytes) -> T,
+    pack: impl FnOnce(&mut Original) -> T,
     unpack: impl Fn(&T, &mut [u8]) + Send + 'static,
 ) -> Arc<T> {
     let state = locked(&REGISTRY).get(&address(weight)).and_then(|(_, state)| state.upgrade());
     let Some(mut state) = state.as_deref().map(locked).filter(|state| !matches!(**state, State::Lent)) else {
-        return Arc::new(pack(&weight.data_arc()));
+        return Arc::new(pack(&mut Original::new(weight.data_arc())));
     };
-    let plain = state.bytes();
-    let (packed, len) = (Arc::new(pack(&plain)), plain.len());
+    let mut plain = Original::new(replace(&mut *state, State::Lent).into_bytes());
+    let (packed, len) = (Arc::new(pack(&mut plain)), plain.len());
+    plain.discard_up_to(len);
     let source = packed.clone();
     *state = State::Packed(Box::new(move || {
         let mut bytes = Bytes::from_bytes_vec(vec![0; len]);
@@ -62,9 +64,9 @@ pub fn repacked<T: Send + Sync + 'static>(
 }
 
 impl State {
-    fn bytes(&self) -> Arc<Bytes> {
+    fn into_bytes(self) -> Arc<Bytes> {
         match self {
-            Self::Plain(bytes) => bytes.clone(),
+            Self::Plain(bytes) => bytes,
             Self::Packed(unpack) => Arc::new(unpack()),
             Self::Lent => unreachable!("the elements are lent once"),
         }
@@ -112,7 +114,7 @@ struct Held {
 
 impl Held {
     fn lend(&self) -> &Bytes {
-        self.lent.get_or_init(|| replace(&mut *locked(&self.state), State::Lent).bytes())
+        self.lent.get_or_init(|| replace(&mut *locked(&self.state), State::Lent).into_bytes())
     }
 }
 

@@ -33,6 +33,19 @@ fn a_packed_weight_reads_as_before_and_can_be_changed() {
 }
 
 #[test]
+fn a_large_one_gives_up_its_pages_unless_another_tensor_has_them() {
+    let device = Device::default();
+    let plain = Tensor::<1, Int>::arange(0..600 * 500, &device).float().sin().reshape([600, 500]);
+    let (x, expected) = (Tensor::<2>::ones([2, 500], &device), values(plain.clone()));
+    let shared = kernels::hold_weights(Param::from_tensor(plain.clone())).val();
+    for weight in [held(&plain), shared] {
+        let product = kernels::linear(x.clone(), weight.clone().transpose(), None).eval();
+        assert_close(product, x.clone().matmul(plain.clone().transpose()));
+        assert_eq!([values(weight), values(plain.clone())], [expected.clone(), expected.clone()]);
+    }
+}
+
+#[test]
 fn so_does_that_of_a_convolution() {
     for_each_case(|random| {
         let [groups, inputs, outputs, height, width] = random.sizes([3, 20, 20, 4, 4]);
