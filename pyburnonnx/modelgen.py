@@ -74,7 +74,7 @@ class ModelGen:
         return self._set(simplify=enabled)
 
     def partition(self, enabled: bool) -> Self:
-        """Split a large graph into submodules."""
+        """Cut a long function into private methods."""
         return self._set(partition=enabled)
 
     def burn_version(self, version: BurnVersion | str) -> Self:

@@ -52,7 +52,7 @@ def conversion_settings(
     load_strategy: Annotated[LoadStrategy, Option(help="How the model loads its weights.")] = LoadStrategy.FILE,
     embed_states: Annotated[bool, Option("--embed-states", help="The same as --load-strategy embedded.")] = False,
     simplify: Annotated[bool, Option(help="Fuse operators, and recover the model's blocks and names.")] = True,
-    partition: Annotated[bool, Option(help="Split a large graph into submodules.")] = True,
+    partition: Annotated[bool, Option(help="Cut a long function into private methods.")] = True,
     development: Annotated[bool, Option(help="Also write the graph as text.")] = False,
     kernels: Annotated[
         bool | None,

@@ -1,6 +1,6 @@
 """Mends those of ONNX's function bodies that are wrong for some of the types that their operators take.
 
-Weights are named after their place among all Constant nodes, and submodules are cut by the graph's form. So a mended
+Weights are named after their place among all Constant nodes, and blocks are found by the graph's form. So a mended
 body has as many Constant nodes as ONNX's, and gives the same steps for the types that were right.
 """
 

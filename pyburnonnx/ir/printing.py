@@ -16,8 +16,8 @@ INDENT = "    "
 def program_text(body: Block) -> str:
     """Each module, with a line for each node. `%` marks a computed value and `@` a stored one."""
     printer = Printer()
-    submodules = dict.fromkeys(filter(None, map(callee, every_node(body))))
-    modules = [("Model", body), *((method.path, method.body) for method in submodules)]
+    methods = dict.fromkeys(filter(None, map(callee, every_node(body))))
+    modules = [("Model", body), *((method.path, method.body) for method in methods)]
     return "\n".join("".join(f"{printable(line)}\n" for line in printer.block(*module)) for module in modules)
 
 

@@ -19,8 +19,8 @@ class MalformedGraph(AssertionError):
 
 def verify(body: Block, after: str) -> None:
     """Raise `MalformedGraph` for the first problem. `after` names the pass that ran last."""
-    submodules = dict.fromkeys(filter(None, map(callee, every_node(body))))
-    for block in (body, *(method.body for method in submodules)):
+    methods = dict.fromkeys(filter(None, map(callee, every_node(body))))
+    for block in (body, *(method.body for method in methods)):
         for node, problem in _problems(block, set(), set()):
             raise MalformedGraph(f"after {after}, {problem}: {Printer().node(node) if node else 'in a result'}")
 

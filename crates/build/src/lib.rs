@@ -93,7 +93,7 @@ impl ModelGen {
         self.switch("simplify", enabled)
     }
 
-    /// Splits a large graph into submodules. On by default.
+    /// Cuts a long function into private methods. On by default.
     pub fn partition(&mut self, enabled: bool) -> &mut Self {
         self.switch("partition", enabled)
     }
