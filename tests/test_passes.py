@@ -40,8 +40,9 @@ PATTERNS = [
     pattern("arithmetic_after_layer", "a = MatMul(x, w) y = Mul(a, s)", w=normal(8, 8), s=normal(8)),
     pattern("quantise_and_back", "a = QuantizeLinear(x, s) y = DequantizeLinear(a, s)", s=0.03),
     pattern("linear_with_bias", "a = MatMul(x, w) b = Add(a, s) y = MatMul(b, v)", **WIDE),
-    pattern("arithmetic_before_layer", "a = Mul(x, s) y = MatMul(a, w)", w=normal(8, 8), s=0.5),
+    pattern("arithmetic_before_layer", "a = Mul(x, val_1) y = MatMul(a, w)", w=normal(8, 8), val_1=0.3),
 ]
+TRAINED_SCALE = pattern("trained_scale", "a = Mul(x, s) y = MatMul(a, w)", w=normal(8, 8), s=0.3)
 ALMOST_GELU = pattern("almost_gelu", GELU, root=1.414, one=1, half=0.5)
 LONG_CHAIN = pattern(
     "long_chain",
@@ -52,7 +53,11 @@ LONG_CHAIN = pattern(
 
 test_the_numbers_stay = agreement_test(
     [network(**settings) for network in (encoder, convolutional) for settings in SETTINGS]
-    + [replace(case, settings={"kernels": on}) for case in [*PATTERNS, ALMOST_GELU, LONG_CHAIN] for on in (False, True)]
+    + [
+        replace(case, settings={"kernels": on})
+        for case in [*PATTERNS, TRAINED_SCALE, ALMOST_GELU, LONG_CHAIN]
+        for on in (False, True)
+    ]
 )
 
 
