@@ -1,5 +1,6 @@
 """An ONNX model as plain data."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -69,3 +70,17 @@ class Graph:
     operations: list[Operation]
     captures: list[str] = field(default_factory=list)  # names from enclosing graphs
     proto: GraphProto | None = None  # of a graph that is an attribute
+
+    def with_subgraphs(self) -> Iterator["Graph"]:
+        """This graph and all inside it."""
+        yield self
+        for operation in self.operations:
+            for subgraph in operation.subgraphs:
+                yield from subgraph.with_subgraphs()
+
+
+def with_subgraphs(graph: GraphProto) -> Iterator[GraphProto]:
+    """`Graph.with_subgraphs` for ONNX's own messages, which can be edited and saved."""
+    yield graph
+    for attribute in (attribute for node in graph.node for attribute in node.attribute if attribute.HasField("g")):
+        yield from with_subgraphs(attribute.g)

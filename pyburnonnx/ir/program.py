@@ -54,10 +54,6 @@ class Carried:
     may_be_left_out: bool  # a step that does not change it gives an empty tensor
     empty: tuple[EmptySize, ...] = ()  # the shape of a tensor in `State::empty`
 
-    @property
-    def batch_axis(self) -> int | None:
-        return next((axis for axis, size in enumerate(self.empty) if size.per_row == 1), None)
-
     def empty_shape(self, batch: int) -> tuple[int, ...]:
         return tuple(size.at(batch) for size in self.empty)
 

@@ -9,6 +9,7 @@ import onnx
 from onnx import GraphProto, ModelProto, TensorProto, numpy_helper
 
 from pyburnonnx.frontend.load import load
+from pyburnonnx.frontend.model import with_subgraphs
 from pyburnonnx.ir.dtypes import Array, DType
 
 FLOATS = {dtype.value for dtype in (DType.F16, DType.BF16, DType.F32, DType.F64)}
@@ -21,16 +22,10 @@ PARAMETRIC = {"Clip", "NonMaxSuppression", "OneHot", "Range", "Resize", "Upsampl
 def whole_model(file: Path) -> ModelProto:
     """With its external data, which is read as a conversion reads it."""
     model, reader = onnx.load(file, "protobuf", load_external_data=False), load(file).reader.tensors
-    for graph in _graphs(model.graph):
+    for graph in with_subgraphs(model.graph):
         for tensor in (x for x in _constants(graph).values() if x.data_location == TensorProto.EXTERNAL):
             tensor.CopyFrom(numpy_helper.from_array(reader.dense(tensor), tensor.name))
     return model
-
-
-def _graphs(graph: GraphProto) -> Iterator[GraphProto]:
-    yield graph
-    for attribute in (x for node in graph.node for x in node.attribute if x.HasField("g")):
-        yield from _graphs(attribute.g)
 
 
 def _constants(graph: GraphProto) -> dict[str, TensorProto]:
@@ -41,7 +36,7 @@ def _constants(graph: GraphProto) -> dict[str, TensorProto]:
 
 def _float_constants(model: ModelProto) -> Iterator[tuple[str, TensorProto]]:
     """Each has a name that is unique among all subgraphs."""
-    graphs = list(_graphs(model.graph))
+    graphs = list(with_subgraphs(model.graph))
     parameters = {name for x in graphs for node in x.node if node.op_type in PARAMETRIC for name in node.input[1:]}
     for k, graph in enumerate(graphs):
         for name, tensor in _constants(graph).items():
@@ -80,7 +75,7 @@ def _marks(model: ModelProto, values: Mapping[str, Array]) -> dict[str, Array]:
     marks, count = {}, 0
     scales = {
         f"{k}/{node.input[1]}"
-        for k, graph in enumerate(_graphs(model.graph))
+        for k, graph in enumerate(with_subgraphs(model.graph))
         for constants in [_constants(graph)]
         for node in graph.node
         if node.op_type == "DequantizeLinear" and node.input[0] in constants

@@ -13,7 +13,7 @@ from pyburnonnx.parity.values import Values
 from pyburnonnx.passes.interface.evaluation import Evaluation
 from pyburnonnx.passes.interface.formulas import Numbers
 from pyburnonnx.passes.interface.interior import Interior
-from pyburnonnx.passes.interface.trials import negated
+from pyburnonnx.passes.interface.trials import unconditional
 from pyburnonnx.trace.program import trace
 
 Place: TypeAlias = Measured | Given
@@ -47,7 +47,7 @@ class Conditions:
             if isinstance(formula, Formula):
                 self._places[x] = self.places(formula.operands)
         self.elements = list(dict.fromkeys(x for x in self._free.values() if isinstance(x, Given)))
-        self.limits: list[AnyOf] = [(*x, *map(negated, limit.when)) for limit in limits.sizes for x in limit.conditions]
+        self.limits = unconditional(limits.sizes)
         huge = self.at(dict.fromkeys(self._free.values(), HUGE))
         self._axes: dict[tuple[AllOf, Dim], Origin] = {}  # those that grow with a free size
         for (when, shape), origin in self._shapes.items():

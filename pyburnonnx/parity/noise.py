@@ -114,23 +114,16 @@ def _jumps(comparison: Comparison) -> bool:
     return bool(comparison.problem) and not 0 < comparison.largest_error < math.inf
 
 
-def _graphs(graph: Graph) -> Iterator[Graph]:
-    yield graph
-    for operation in graph.operations:
-        for inner in operation.subgraphs:
-            yield from _graphs(inner)
-
-
 def _quantises(graph: Graph) -> bool:
     """Whether the model rounds its activations to steps."""
-    operations = (x for inner in _graphs(graph) for x in inner.operations)
+    operations = (x for inner in graph.with_subgraphs() for x in inner.operations)
     return any(x.op.startswith(QUANTISERS) or x.attributes.get(ACCURACY) == EIGHT_BITS for x in operations)
 
 
 def _nudgers(graph: Graph, seeds: int) -> Iterator["_Nudger"]:
     """Each nudge goes in both directions, so that one of the two crosses any tie that is near."""
     constants: dict[str, Array] = {}
-    for inner in _graphs(graph):
+    for inner in graph.with_subgraphs():
         written = {op.outputs[0]: op.attributes.get("value") for op in inner.operations if op.op == "Constant"}
         arrays = ((name, x) for name, x in (inner.initializers | written).items() if isinstance(x, np.ndarray))
         constants |= {name: x for name, x in arrays if "float" in x.dtype.name and x.itemsize > 1}

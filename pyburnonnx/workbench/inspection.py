@@ -1,14 +1,12 @@
 """What a model is, and what it becomes."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from pyburnonnx.compiler import Conversion, convert
 from pyburnonnx.emit.structs import parameter_of
 from pyburnonnx.errors import Blocker, UnsupportedModelError
 from pyburnonnx.frontend.load import ModelSource, load
-from pyburnonnx.frontend.model import Graph
 from pyburnonnx.ir.program import Program
 from pyburnonnx.ir.values import Stored
 from pyburnonnx.passes.structure.members import Instance, Member, Series, Unit
@@ -57,7 +55,7 @@ class Inspection:
 
 def inspect(source: ModelSource, settings: Settings) -> Inspection:
     model = load(source)
-    graphs = list(_graphs(model.graph))
+    graphs = list(model.graph.with_subgraphs())
     operations = [operation for graph in graphs for operation in graph.operations]
     arrays = [array for graph in graphs for array in graph.initializers.values()]
     arrays += [op.attributes["value"] for op in operations if op.op == "Constant" and "value" in op.attributes]
@@ -86,13 +84,6 @@ def _describe(conversion: Conversion, result: Inspection) -> None:
     result.fusions, result.missed_fusions = dict(conversion.findings.made.most_common()), conversion.findings.missed
     result.read_backs, result.rust = conversion.read_backs(), conversion.rust()
     result.modules = _part("model", conversion.tree.model)
-
-
-def _graphs(graph: Graph) -> Iterator[Graph]:
-    yield graph
-    for operation in graph.operations:
-        for subgraph in operation.subgraphs:
-            yield from _graphs(subgraph)
 
 
 def _part(name: str, member: Member) -> Part:

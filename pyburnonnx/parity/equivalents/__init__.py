@@ -5,8 +5,9 @@
 
 from onnx import ModelProto, NodeProto, helper
 
+from pyburnonnx.frontend.model import with_subgraphs
 from pyburnonnx.parity.equivalents import attention, classical, neural
-from pyburnonnx.parity.equivalents.patches import Facts, Patch, graphs_of
+from pyburnonnx.parity.equivalents.patches import Facts, Patch
 
 PATCHES = attention.PATCHES | classical.PATCHES | neural.PATCHES
 OPSET = 13  # for a model that had no operator of ONNX's own domain
@@ -15,7 +16,7 @@ OPSET = 13  # for a model that had no operator of ONNX's own domain
 def equivalent_of(model: ModelProto) -> ModelProto | None:
     """None if onnxruntime is right about every node."""
     facts, replacements = Facts(model), dict[tuple[int, int], list[NodeProto]]()
-    for number, graph in enumerate(graphs_of(model.graph)):
+    for number, graph in enumerate(with_subgraphs(model.graph)):
         for position, node in enumerate(graph.node):
             if function := PATCHES.get((node.domain, node.op_type)):
                 patch = Patch(node, facts, f"equivalent {number}.{position}")
@@ -25,7 +26,7 @@ def equivalent_of(model: ModelProto) -> ModelProto | None:
         return None
     equivalent = ModelProto()
     equivalent.CopyFrom(model)
-    graphs = list(graphs_of(equivalent.graph))
+    graphs = list(with_subgraphs(equivalent.graph))
     if all(node.domain for graph in graphs for node in graph.node):
         others = [entry for entry in model.opset_import if entry.domain]
         del equivalent.opset_import[:]
@@ -39,4 +40,4 @@ def equivalent_of(model: ModelProto) -> ModelProto | None:
 
 def depends_on_threads(model: ModelProto) -> bool:
     """onnxruntime quantises each thread's rows of this operator apart."""
-    return any(node.op_type == "DynamicQuantizeLSTM" for graph in graphs_of(model.graph) for node in graph.node)
+    return any(node.op_type == "DynamicQuantizeLSTM" for graph in with_subgraphs(model.graph) for node in graph.node)

@@ -1,19 +1,14 @@
 """Builds the nodes that stand for one node."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper, shape_inference
+from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper, shape_inference
 
-
-def graphs_of(graph: GraphProto) -> Iterator[GraphProto]:
-    """The graph and all inside it."""
-    yield graph
-    for attribute in (attribute for node in graph.node for attribute in node.attribute if attribute.HasField("g")):
-        yield from graphs_of(attribute.g)
+from pyburnonnx.frontend.model import with_subgraphs
 
 
 class Facts:
@@ -26,7 +21,7 @@ class Facts:
     @cached_property
     def types(self) -> dict[str, TypeProto]:
         types: dict[str, TypeProto] = {}
-        for graph in graphs_of(shape_inference.infer_shapes(self._model).graph):
+        for graph in with_subgraphs(shape_inference.infer_shapes(self._model).graph):
             types |= {x.name: x.type for x in (*graph.output, *graph.value_info, *graph.input)}
             types |= {x.name: helper.make_tensor_type_proto(x.data_type, x.dims) for x in graph.initializer}
         return types

@@ -17,7 +17,7 @@ from pyburnonnx.ir.program import Carried, EmptySize, Program, State
 from pyburnonnx.ir.scalars import Dim, Scalar, Size
 from pyburnonnx.ir.values import Tensor
 from pyburnonnx.passes.interface.formulas import Formulas, Numbers, Unknown
-from pyburnonnx.passes.interface.trials import FEW, SMALL, Trials, negated
+from pyburnonnx.passes.interface.trials import FEW, SMALL, Trials, unconditional
 
 BATCHES = (3, 5, 7)
 MOST_PER_ROW = 256
@@ -78,11 +78,9 @@ class _Solver:
         self._lengths = self._growing | set(self._joined())
         self._sizes = self._batch() | self._single_sizes()
         self._conditions = defaultdict[Scalar, list[AnyOf]](list)
-        for limit in self._limits.sizes:
-            for condition in limit.conditions:
-                guarded = (*condition, *map(negated, limit.when))
-                for x in self._trials.variables([guarded]):
-                    self._conditions[x].append(guarded)
+        for condition in unconditional(self._limits.sizes):
+            for x in self._trials.variables([condition]):
+                self._conditions[x].append(condition)
 
     def solved(self) -> dict[Scalar, EmptySize]:
         """Caches come first, then the sizes that the limits decide, since those may decide the others."""

@@ -131,6 +131,11 @@ class Trials:
         return Progression(least, edge(last, int(above[0])) if len(above) else None, step, first % step)
 
 
+def unconditional(limits: Iterable[SizeLimit]) -> list[AnyOf]:
+    """Each condition as one that also holds where its branch is not taken."""
+    return [(*condition, *map(negated, limit.when)) for limit in limits for condition in limit.conditions]
+
+
 def negated(x: Comparison) -> Comparison:
     if x.relation == "<=":
         return Comparison(1 - x.difference, "<=")
