@@ -150,7 +150,8 @@ def test_neither_migrate_nor_convert_overwrites_a_migrated_file(migrate, tmp_pat
 
 def test_a_damaged_file_is_refused(tmp_path):
     whole = save(weights_of(TIED), tmp_path / "old.bpk").read_bytes()
-    for contents, message in ((whole[:-1] + b"?", "checksum"), (whole[:20], "cut off"), (b"", "not a BurnPack")):
+    flipped = whole[:-1] + bytes([whole[-1] ^ 1])
+    for contents, message in ((flipped, "checksum"), (whole[:20], "cut off"), (b"", "not a BurnPack")):
         (tmp_path / "old.bpk").write_bytes(contents)
         with pytest.raises(MigrationError, match=message):
             pyburnonnx.migrate(tmp_path / "old.bpk", DIGITS, tmp_path / "new.bpk", old_converter=FROM)
